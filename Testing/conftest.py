@@ -1,0 +1,51 @@
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from planmaps.cli.main import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torch") and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's files, read in place: `shared("data/tables/pstar.csv")`."""
+
+    def find(relative):
+        if not (SHARED / relative).exists():
+            pytest.skip(f"../shared/{relative} is absent")
+        return SHARED / relative
+
+    return find
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command in this process. `cli(...)` must succeed; `cli.refuses(...)` returns the one message."""
+
+    def call(args):
+        capfd.readouterr()
+        status = main([str(arg) for arg in args])
+        return status, *capfd.readouterr()
+
+    def run(*args):
+        status, out, err = call(args)
+        assert status == 0, err
+        return SimpleNamespace(out=out, err=err, json=json.loads(out) if "--json" in args else None)
+
+    def refuses(*args):
+        status, out, err = call(args)
+        assert (status, out) == (2, "")
+        assert err.startswith("planmaps: ")
+        return err
+
+    run.refuses = refuses
+    return run

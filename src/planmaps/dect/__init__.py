@@ -1,0 +1,1 @@
+"""Dual-energy CT to stopping power and mass density."""

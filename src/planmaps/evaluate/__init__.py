@@ -1,0 +1,1 @@
+"""The evidence: image errors, range, dose comparisons, statistics and reports."""

@@ -1,0 +1,1 @@
+"""Volumes, DICOM series, tables, model files and maps, in and out."""

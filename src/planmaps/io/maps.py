@@ -1,0 +1,142 @@
+"""A job's result: maps on one grid with their provenance, in memory or in a folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.grid import Grid
+from planmaps.io.nrrd import NrrdWriter
+from planmaps.io.output import PathText, new_folder, refuse_existing
+from planmaps.io.quantities import QUANTITIES, QUANTITY_KEY
+from planmaps.io.series import Series
+from planmaps.io.volumes import open_series
+from planmaps.version import __version__
+
+FORMATS = ("nrrd", "nii", "nii.gz", "mha")
+PROVENANCE_FILE = "provenance.json"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where and how a job writes its maps."""
+
+    folder: PathText
+    format: str = "nrrd"
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise PlanmapsError(f"The format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
+
+
+@dataclass
+class Maps(Mapping[str, sitk.Image]):
+    """`maps["rsp"]` is an image; `maps.series["rsp"]` reads it a slab at a time."""
+
+    series: dict[str, Series] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> sitk.Image:
+        series = self.series[name]
+        return _labelled(series.image(), series.quantity or name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.series)
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.series
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.provenance.get("warnings", []))
+
+    def save(self, folder: PathText, format: str = "nrrd", overwrite: bool = False) -> None:
+        grid = next(iter(self.series.values())).grid
+        quantities = {name: series.quantity or name for name, series in self.series.items()}
+        with map_sink(grid, quantities, Output(folder, format, overwrite)) as sink:
+            for name, series in self.series.items():
+                sink.write(name, 0, series.read(0, grid.size[2]))
+            sink.provenance.update({key: value for key, value in self.provenance.items() if key != "maps"})
+
+    @classmethod
+    def open(cls, folder: PathText) -> "Maps":
+        """The maps that a job left in `folder`."""
+        try:
+            provenance = json.loads((Path(folder) / PROVENANCE_FILE).read_text(encoding="utf-8"))
+            files = {name: Path(folder) / Path(entry["file"]).name for name, entry in provenance["maps"].items()}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise PlanmapsError(f"{folder} holds no finished maps: its {PROVENANCE_FILE} can't be read.") from error
+        return cls({name: open_series(file) for name, file in files.items()}, provenance)
+
+
+class MapSink:
+    """Takes slabs from any thread. Get one from `map_sink`; `maps` is filled when that block ends."""
+
+    def __init__(self, stores: Mapping[str, np.ndarray | NrrdWriter], provenance: dict[str, Any]) -> None:
+        self._stores, self.provenance, self.maps = stores, provenance, Maps()
+
+    def write(self, name: str, start: int, slab: np.ndarray) -> None:
+        store = self._stores[name]
+        if store.dtype.kind != "f" and slab.dtype.kind == "f":
+            slab = np.rint(slab)
+        if isinstance(store, NrrdWriter):
+            store.write(start, slab)
+        else:
+            store[start : start + len(slab)] = slab
+
+
+@contextmanager
+def map_sink(grid: Grid, quantities: Mapping[str, str], output: Output | PathText | None = None) -> Iterator[MapSink]:
+    """A sink for the maps named in `quantities` (name to key of `QUANTITIES`): a folder, or memory without one."""
+    provenance: dict[str, Any] = {
+        "product": f"planmaps {__version__}",
+        "use": "Research use only. Not a medical device.",
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "warnings": [],
+        "maps": {name: {"quantity": key, "unit": QUANTITIES[key].unit} for name, key in quantities.items()},
+    }
+    if output is None:
+        arrays = {name: np.zeros(grid.shape, QUANTITIES[key].dtype) for name, key in quantities.items()}
+        sink = MapSink(arrays, provenance)
+        yield sink
+        sink.maps = Maps({name: _held(name, grid, arrays[name], quantities[name]) for name in arrays}, provenance)
+        return
+
+    output = output if isinstance(output, Output) else Output(output)
+    files = {name: f"{name}.{output.format}" for name in quantities}
+    refuse_existing([Path(output.folder) / file for file in (*files.values(), PROVENANCE_FILE)], output.overwrite)
+    with new_folder(output.folder, output.overwrite) as stage:
+        writers = {
+            name: NrrdWriter(stage / f"{name}.nrrd", grid, QUANTITIES[key].dtype, {QUANTITY_KEY: key})
+            for name, key in quantities.items()
+        }
+        sink = MapSink(writers, provenance)
+        yield sink
+        for name, writer in writers.items():
+            provenance["maps"][name]["file"] = files[name]
+            if output.format != "nrrd":
+                sitk.WriteImage(_labelled(sitk.ReadImage(writer.path), quantities[name]), stage / files[name])
+                writer.path.unlink()
+        (stage / PROVENANCE_FILE).write_text(json.dumps(provenance, indent=2, allow_nan=False), encoding="utf-8")
+    sink.maps = Maps.open(output.folder)
+
+
+def _held(name: str, grid: Grid, voxels: np.ndarray, quantity: str) -> Series:
+    return Series(name, grid, lambda start, stop: voxels[start:stop], quantity=quantity)
+
+
+def _labelled(image: sitk.Image, quantity: str) -> sitk.Image:
+    image.SetMetaData(QUANTITY_KEY, quantity)
+    image.SetMetaData("ITK_FileNotes", f"{QUANTITY_KEY}={quantity}")  # NIfTI keeps only this, as its description
+    return image

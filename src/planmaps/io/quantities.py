@@ -1,0 +1,58 @@
+"""The maps that the product makes, and what the bits of a flag map mean."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+
+QUANTITY_KEY = "planmaps_quantity"
+"""The header field that names a map's quantity."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    title: str
+    unit: str
+    """In UCUM."""
+    window: tuple[float, float]
+    dtype: str = "float32"
+
+
+QUANTITIES = {
+    "rsp": Quantity("Relative stopping power", "1", (0.0, 2.0)),
+    "density": Quantity("Mass density", "g/cm3", (0.0, 2.0)),
+    "rsp-uncertainty": Quantity("Standard uncertainty of RSP (k = 1)", "1", (0.0, 0.05)),
+    "pseudo-ct": Quantity("Pseudo-CT", "[hnsf'U]", (-500.0, 1500.0), "int16"),
+    "hu-uncertainty": Quantity("Standard uncertainty of HU (k = 1)", "[hnsf'U]", (0.0, 500.0)),
+    "ape": Quantity("Absolute percentage error", "%", (0.0, 10.0)),
+    "flags": Quantity("Flags", "1", (0.0, 1.0), "uint16"),
+}
+
+
+class Flag(IntFlag):
+    """Reasons not to trust a voxel. A flag map holds their sum."""
+
+    OUTSIDE_CALIBRATION = 1
+    METAL = 2
+    CONTRAST = 4
+    OUTSIDE_FIELD = 8
+    BODY_SIZE = 16
+    MOTION = 32
+    MISSING_ZEFF = 64
+    NO_COVERAGE = 128
+    UNUSUAL_ANATOMY = 256
+
+    @property
+    def title(self) -> str:
+        return _FLAG_TITLES[self]
+
+
+_FLAG_TITLES = {
+    Flag.OUTSIDE_CALIBRATION: "Outside the calibrated range",
+    Flag.METAL: "Metal or saturated",
+    Flag.CONTRAST: "Contrast agent",
+    Flag.OUTSIDE_FIELD: "Outside a channel's field of view",
+    Flag.BODY_SIZE: "Body size far from the calibration's",
+    Flag.MOTION: "Motion between the channels",
+    Flag.MISSING_ZEFF: "No Zeff; from electron density alone",
+    Flag.NO_COVERAGE: "No atlas coverage",
+    Flag.UNUSUAL_ANATOMY: "Anatomy that no atlas has",
+}

@@ -1,0 +1,107 @@
+"""The table of methods, which the command line, the panels and the studies all read.
+
+A method is a frozen dataclass of options with `fit(examples) -> model`; a model has `apply(scan) -> maps`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from os import PathLike
+from typing import Any, ClassVar
+
+from planmaps.errors import PlanmapsError
+from planmaps.options import Option, options_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """What all methods share. A method's module must import without torch."""
+
+    job: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for declared in options_of(self):
+            object.__setattr__(self, declared.name, declared.checked(getattr(self, declared.name)))
+
+    @property
+    def row(self) -> "Row":
+        """The row of the table that gives this method."""
+        location = f"{type(self).__module__.removeprefix('planmaps.')}:{type(self).__name__}"
+        for row in rows(self.job):
+            if row.location == location and all(getattr(self, key) == value for key, value in row.fixed.items()):
+                return row
+        raise PlanmapsError(f"{type(self).__name__} has no row in the table of methods.")
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options' values: `method(m.job, m.name, **m.settings) == m`."""
+        return {declared.name: getattr(self, declared.name) for declared in self.row.options}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A method's name, and where its class lives."""
+
+    job: str
+    name: str
+    location: str
+    summary: str
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Options that the name decides."""
+    needs_torch: bool = False
+
+    @property
+    def family(self) -> type[Any]:
+        module, name = self.location.split(":")
+        family: type[Any] = getattr(import_module(f"planmaps.{module}"), name)
+        return family
+
+    @property
+    def options(self) -> list[Option]:
+        return [declared for declared in options_of(self.family) if declared.name not in self.fixed]
+
+
+# The first row of each job is its default.
+TABLE = [
+    Row("dect", "tissue", "dect.tissue:TissueModel", "Physical model of both spectra, with a prior of human tissues"),
+    Row("dect", "saito", "dect.saito:Saito", "Weighted subtraction of the two images (Saito, Hünemohr)"),
+    Row("dect", "stoichiometric", "dect.stoichiometric:Stoichiometric", "Stoichiometric calibration (Bourque)"),
+    Row("dect", "empirical", "dect.empirical:Empirical", "Formulas on electron density and Zeff; needs no phantom"),
+]
+
+
+def rows(job: str) -> list[Row]:
+    """The methods of a job, `dect` or `pct`, the default first."""
+    return [row for row in TABLE if row.job == job]
+
+
+def method(job: str, name: str | None = None, /, **settings: Any) -> Any:
+    """A method by name, such as `method("dect", "saito", energy_mev=150)`; without a name, the job's default."""
+    named = {row.name: row for row in rows(job)}
+    if not named:
+        raise PlanmapsError(f"There is no job {job!r}. The jobs are dect and pct.")
+    row = named.get(name.strip().lower() if name else next(iter(named)))
+    if row is None:
+        raise PlanmapsError(f"There is no method {name!r}. The methods are {', '.join(named)}.")
+    known = [declared.name for declared in row.options]
+    if unknown := [key for key in settings if key not in known]:
+        raise PlanmapsError(f"{row.name} has no option {unknown[0]}. Its options are: {', '.join(known) or 'none'}.")
+    return row.family(**row.fixed, **settings)
+
+
+def load_model(path: str | PathLike[str], job: str | None = None) -> Any:
+    """Open a model file of any method. With `job`, refuse a model of the other job."""
+    from planmaps.io.modelfile import ModelFile
+
+    stored = ModelFile.read(path)
+    try:
+        found = stored.manifest["job"]
+        if job not in (None, found):
+            raise PlanmapsError(f"{path} is a model for `planmaps {found}`, not for `planmaps {job}`.")
+        return method(found, stored.manifest["method"], **stored.manifest["settings"]).restore(stored)
+    except (KeyError, TypeError) as error:
+        raise PlanmapsError(f"The model {path} is incomplete ({error}). Restore it, or fit it again.") from error

@@ -1,0 +1,1 @@
+"""The networks and their training. Everything here needs PyTorch."""

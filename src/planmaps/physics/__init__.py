@@ -1,0 +1,1 @@
+"""Materials and how protons and X-rays see them."""

@@ -1,0 +1,1 @@
+"""Head MR to pseudo-CT."""

@@ -1,0 +1,1 @@
+"""Scans and heads with known truth."""
