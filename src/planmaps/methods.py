@@ -65,12 +65,42 @@ class Row:
         return [declared for declared in options_of(self.family) if declared.name not in self.fixed]
 
 
+_FUSION = "pseudoct.atlas_fusion:AtlasFusion"
+_VOXEL_NETWORKS = {
+    "ann": "Network of one hidden layer",
+    "fcnn": "Fully connected network",
+    "dfcnn": "Dual fully connected network",
+    "rn-v1": "1D residual network, version 1",
+    "rn-v2": "1D residual network, version 2",
+    "drn-v2": "Dual 1D residual network, version 2",
+}
+
 # The first row of each job is its default.
 TABLE = [
     Row("dect", "tissue", "dect.tissue:TissueModel", "Physical model of both spectra, with a prior of human tissues"),
     Row("dect", "saito", "dect.saito:Saito", "Weighted subtraction of the two images (Saito, Hünemohr)"),
     Row("dect", "stoichiometric", "dect.stoichiometric:Stoichiometric", "Stoichiometric calibration (Bourque)"),
     Row("dect", "empirical", "dect.empirical:Empirical", "Formulas on electron density and Zeff; needs no phantom"),
+    *(
+        Row(
+            "dect",
+            prefix + name,
+            "dect.pidl:PIDL",
+            text + suffix,
+            {"network": name, "physics_loss": bool(prefix)},
+            True,
+        )
+        for name, text in _VOXEL_NETWORKS.items()
+        for prefix, suffix in (("", ""), ("p", ", with the physics loss"))
+    ),
+    Row("dect", "cyclegan", "dect.cyclegan:CycleGAN", "Residual attention cycle-GAN", needs_torch=True),
+    Row("pct", "patch", _FUSION, "Patch-weighted atlas fusion, corrected by the patient's MR", {"scheme": "patch"}),
+    Row("pct", "prgp", _FUSION, "Pattern recognition with a Gaussian process", {"scheme": "prgp"}),
+    Row("pct", "mean", _FUSION, "The mean of the deformed atlases", {"scheme": "mean"}),
+    Row("pct", "single", _FUSION, "One deformed atlas, the library's median", {"scheme": "single"}),
+    Row("pct", "water", _FUSION, "Water inside the outline", {"scheme": "water"}),
+    Row("pct", "fcm", "pseudoct.fcm:FCMRegression", "Fuzzy c-means classes and regression; needs no library"),
+    Row("pct", "cyclegan", "pseudoct.cyclegan:HeadCycleGAN", "Residual attention cycle-GAN", needs_torch=True),
 ]
 
 

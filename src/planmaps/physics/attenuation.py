@@ -1,0 +1,34 @@
+"""X-ray attenuation, coherent scattering included."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from planmaps.errors import PlanmapsError
+from planmaps.physics.elements import DATA
+from planmaps.physics.materials import WATER, Material
+
+
+@cache
+def _log_table() -> dict[str, np.ndarray]:
+    header, *lines = (DATA / "attenuation.csv").read_text(encoding="utf-8").splitlines()
+    return dict(zip(header.split(","), np.log(np.loadtxt(lines, delimiter=",")).T, strict=True))
+
+
+def element_attenuation_cm2_g(symbol: str, energy_kev: ArrayLike) -> np.ndarray:
+    table, log_energy = _log_table(), np.log(energy_kev)
+    low, high = table["energy_kev"][[0, -1]]
+    if not np.all((log_energy >= low) & (log_energy <= high)):
+        raise PlanmapsError(f"Attenuation is tabulated from {np.exp(low):.0f} to {np.exp(high):.0f} keV only.")
+    return np.exp(np.interp(log_energy, table["energy_kev"], table[symbol]))
+
+
+def attenuation_per_cm(material: Material, energy_kev: ArrayLike) -> np.ndarray:
+    """The linear attenuation coefficient."""
+    terms = [w * element_attenuation_cm2_g(symbol, energy_kev) for symbol, w in material.mass_fractions.items()]
+    return material.density_g_cm3 * np.sum(terms, axis=0)
+
+
+def monoenergetic_hu(material: Material, energy_kev: ArrayLike) -> np.ndarray:
+    return 1000 * (attenuation_per_cm(material, energy_kev) / attenuation_per_cm(WATER, energy_kev) - 1)
