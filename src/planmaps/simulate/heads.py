@@ -74,7 +74,7 @@ class _Person:
         k, j, i = np.indices(grid.shape, np.float32, sparse=True)
         x, y, z = (
             (float(origin) + i * row[0] + j * row[1] + k * row[2])
-            + _WARP_MM * np.tanh(0.4 * waves(grid, [self.seed, 100 + axis], 170))
+            + _WARP_MM * np.tanh(0.4 * waves(grid, [self.seed, 100 + axis], 210))
             for axis, (origin, row) in enumerate(zip(grid.origin_mm, grid.axes_mm.astype(np.float32), strict=True))
         )
         edge_mm = max(1.2, float(np.mean(grid.spacing_mm)))

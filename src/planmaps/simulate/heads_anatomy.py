@@ -78,7 +78,7 @@ def paint_head(canvas: Canvas, anatomy: Anatomy) -> None:
     cavity = _cranial_cavity(canvas)
     # The vault is thickest at the brow and the occiput, and thinnest at the temples.
     temples = ramp(np.abs(canvas.x), 35, 62) * ramp(canvas.z, 30, -5)
-    thickness = anatomy.skull_mm * (1 + 0.13 * canvas.texture(1, 70)) * (1 - 0.45 * temples)
+    thickness = anatomy.skull_mm * (1 + 0.1 * canvas.texture(1, 80)) * (1 - 0.45 * temples)
     thickness *= 1 - 0.35 * ramp(canvas.z, -20, -50)
     skull = cavity - thickness
     skin = _paint_soft_tissue(canvas, anatomy, skull, temples)
@@ -86,7 +86,7 @@ def paint_head(canvas: Canvas, anatomy: Anatomy) -> None:
     _paint_jaws(canvas.near((0, -46, -96), (58, 48, 50)), anatomy)
     table = anatomy.table_mm * (1 + 0.22 * canvas.texture(2, 24))
     diploe = np.maximum(skull + table, 0.8 * table - cavity)
-    vault = np.maximum(skull, -cavity - 3)
+    vault = np.maximum(skull, -cavity - 4)
     canvas.paint((vault, Tissue.CORTICAL_BONE), (diploe, Tissue.SPONGY_BONE))
     _paint_face(canvas.near((0, -58, -42), (66, 56, 52)), anatomy, cavity, skin)
     _paint_skull_base(canvas.near((0, -4, -48), (80, 42, 26)), anatomy, cavity, skin)
@@ -101,7 +101,7 @@ def paint_head(canvas: Canvas, anatomy: Anatomy) -> None:
 
 
 def _cranial_cavity(canvas: Canvas) -> np.ndarray:
-    cerebrum = canvas.ellipsoid((0, 2, 3), (65, 85, 63))
+    cerebrum = canvas.ellipsoid((0, 2, 3), (63, 83, 61), squareness=0.3)
     floor = -19 - 15 * ramp(canvas.y, -42, -18) - 28 * ramp(canvas.y, -8, 16)
     cerebrum = -smooth_union(-cerebrum, canvas.z - floor, 8)
     temporal_lobes = canvas.ellipsoid((39, -12, -25), (21, 33, 22), mirrored=True)
@@ -123,10 +123,10 @@ def _paint_soft_tissue(canvas: Canvas, anatomy: Anatomy, skull: np.ndarray, temp
     skin[front.window] = smooth_union(skin[front.window], np.minimum(nose, lips), 6)
     for side in (-1, 1):
         ear = canvas.near((side * 75, 12, -42), (14, 22, 34))
-        skin[ear.window] = smooth_union(skin[ear.window], ear.ellipsoid((side * 75, 12, -42), (5, 15, 28)), 4)
+        skin[ear.window] = smooth_union(skin[ear.window], ear.ellipsoid((side * 74, 12, -42), (5, 14, 24)), 4)
     fat_mm = anatomy.fat_mm * (1 + 0.7 * ramp(canvas.z, -35, -70))
-    marbling = canvas.texture(3, 34)
-    muscle = np.maximum(skin + 1.8 + fat_mm, 1.6 * ramp(canvas.z, -25, -50) - 0.9 - 6 * np.abs(marbling))
+    marbling = canvas.texture(3, 48)
+    muscle = np.maximum(skin + 1.8 + fat_mm, 2.2 * ramp(canvas.z, -25, -50) - 2 - 7 * np.abs(marbling))
     canvas.paint((skin, Tissue.SKIN), (skin + 1.8, Tissue.FAT), (muscle, Tissue.MUSCLE))
     return skin
 
@@ -230,11 +230,11 @@ def _paint_brain(part: Canvas, anatomy: Anatomy, cavity: np.ndarray) -> None:
     cavity = cavity[part.window]
     surface = cavity + anatomy.csf_mm
     cerebellum = part.ellipsoid((0, 42, -40), (50, 38, 24))
-    folds = np.where(cerebellum < 0, 1.1 + np.abs(np.sin(cerebellum * 0.6)) * 2.6, 4.6 * np.abs(part.texture(7, 30)))
+    folds = np.where(cerebellum < 0, 1.1 + np.abs(np.sin(cerebellum * 0.6)) * 2.6, 3.9 * np.abs(part.texture(7, 24)))
     sulci = np.maximum(folds - 0.3 * anatomy.csf_mm, -surface - 17)
-    fissure = np.maximum(np.abs(part.x) - 0.9, -part.ellipsoid((0, 0, -6), (40, 42, 32)))
+    fissure = np.maximum(np.abs(part.x) - 1.6 + 0.5 * folds, -part.ellipsoid((0, 0, -6), (40, 42, 32)))
     pia = np.maximum(surface, -np.minimum(np.minimum(sulci, np.abs(cerebellum) - 0.7), fissure))
-    part.paint((cavity, Tissue.CSF), (pia, Tissue.GREY_MATTER), (pia + 2.8, Tissue.WHITE_MATTER))
+    part.paint((cavity, Tissue.CSF), (pia, Tissue.GREY_MATTER), (pia + 2.4, Tissue.WHITE_MATTER))
 
     deep = part.near((0, 6, -6), (38, 52, 44))
     nuclei = np.minimum(deep.ellipsoid((11, 8, -4), (9, 14, 9), True), deep.ellipsoid((24, -12, -4), (6, 15, 10), True))

@@ -53,13 +53,15 @@ class Canvas:
         x, y, z, labels = (array[window] for array in (self.x, self.y, self.z, self.labels))
         return replace(self, x=x, y=y, z=z, labels=labels, values=self.values[:, *window], grid=grid, window=window)
 
-    def ellipsoid(self, centre: Point, radii_mm: Point, mirrored: bool = False) -> np.ndarray:
+    def ellipsoid(self, centre: Point, radii_mm: Point, mirrored: bool = False, squareness: float = 0) -> np.ndarray:
+        """`mirrored` adds its twin across the midline; `squareness`, up to 1, fills it out towards its box."""
         x = np.abs(self.x) if mirrored else self.x
         radii = [float(radius) for radius in radii_mm]
         a, b, c = (np.square((p - float(m)) / r) for p, m, r in zip((x, self.y, self.z), centre, radii, strict=True))
         level = np.sqrt(a + b + c) + 1e-6
         slope = np.sqrt(a / radii[0] ** 2 + b / radii[1] ** 2 + c / radii[2] ** 2) + 1e-6 / min(radii)
-        return level * (level - 1) / slope
+        fuller = level - squareness * (level - np.sqrt(np.sqrt(a * a + b * b + c * c))) if squareness else level
+        return level * (fuller - 1) / slope
 
     def tube(self, path: Sequence[Point], radii_mm: Sequence[float], mirrored: bool = False) -> np.ndarray:
         """Along the straight lines between the points of `path`, with a radius at each."""
