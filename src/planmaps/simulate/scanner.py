@@ -1,0 +1,104 @@
+"""A dual-energy CT scanner. It works from spectra and cross-sections, and shares no formula with the methods."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.acquisition import Acquisition
+from planmaps.io.series import Series
+from planmaps.simulate.body import Body
+from planmaps.simulate.spectra import Beam, beams, per_mm
+from planmaps.simulate.streaks import Projector
+from planmaps.simulate.vendor import vendor_images
+
+HU_RANGE = (-1024, 3071)
+_BLUR_MM = 0.5
+_MEAN_CHORD = 8 / (3 * np.pi)
+"""The mean length of the rays through a point of a disc, over its diameter."""
+_SCATTER_PER_MM = 1.6e-4
+"""Contrast lost per mm of path. Set from the lung inserts of a measured Gammex 1472, head and body."""
+_NOISE_SCALE = 1.06e-5
+"""Sets the noise of the electron density to that of the PIDL paper's Table 3, at its dose and voxel size."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scanner:
+    spectra: str = "80/Sn140"
+    """`twinbeam`, or two kVps such as `80/140` and `100/Sn150`."""
+    dose_mgy: float = 20.0
+    noise: bool = True
+    bone_correction: bool = True
+    """Without it, bone casts streaks and cupping. The hardening by the body's size stays in either case."""
+    scatter: bool = False
+    """Uncorrected scatter, which lowers all contrast against water in proportion to the body's size."""
+
+    def __post_init__(self) -> None:
+        beams(self.spectra)
+        if not self.dose_mgy > 0:
+            raise PlanmapsError(f"The dose must be positive, not {self.dose_mgy:g} mGy.")
+
+
+def simulate_scan(
+    body: Body, scanner: Scanner | None = None, *, seed: int = 0, vendor: bool = False, vmi_kev: Sequence[float] = ()
+) -> dict[str, Series]:
+    """The channels `low` and `high`; with `vendor` also `rho_e` and `zeff`; and `vmi_80` for 80 in `vmi_kev`."""
+    scanner = scanner or Scanner()
+    records = _records(scanner, vendor, vmi_kev)
+    volumes = {name: np.empty(body.grid.shape, "float32" if name in ("rho_e", "zeff") else "int16") for name in records}
+    for k, (signal, noise, water_mm) in enumerate(_slices(body, scanner, np.random.default_rng(seed))):
+        images = dict(zip(("low", "high"), 1000 * (signal + noise - 1), strict=True))
+        if len(records) > 2:
+            images |= vendor_images(signal, noise, beams(scanner.spectra), water_mm, body.grid.spacing_mm, vmi_kev)
+        for name, volume in volumes.items():
+            volume[k] = images[name] if volume.dtype.kind == "f" else np.rint(images[name]).clip(*HU_RANGE)
+
+    def series(name: str) -> Series:
+        return Series(f"{body.name}, {name}", body.grid, lambda start, stop: volumes[name][start:stop], records[name])
+
+    return {name: series(name) for name in records}
+
+
+def _records(scanner: Scanner, vendor: bool, vmi_kev: Sequence[float]) -> dict[str, Acquisition]:
+    kernel = "bone corrected" if scanner.bone_correction else "water corrected"
+    common = Acquisition("CT", "planmaps", "simulated", kernel=kernel, role_evidence="simulated")
+    records = {
+        role: replace(common, role=role, kvp=float(beam.kvp), filtration=beam.filtration or "Al")
+        for role, beam in zip(("low", "high"), beams(scanner.spectra), strict=True)
+    }
+    records |= {role: replace(common, role=role) for role in ("rho_e", "zeff") if vendor}
+    return records | {f"vmi_{kev:g}": replace(common, role="vmi", kev=float(kev)) for kev in vmi_kev}
+
+
+def _slices(
+    body: Body, scanner: Scanner, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Of each slice: both beams' attenuation relative to water's, its noise, and the mean path of the rays in mm."""
+    from scipy.ndimage import gaussian_filter
+
+    pair, spacing_mm = beams(scanner.spectra), np.array(body.grid.spacing_mm)
+    attenuation = np.array([per_mm(material) for material in body.materials])
+    thickness = pair[1].relative_attenuation(attenuation, 200.0)
+    projector = None if scanner.bone_correction else Projector(body, attenuation)
+    exposure = scanner.dose_mgy * spacing_mm.prod()
+    for k in range(body.grid.size[2]):
+        area_mm2 = float(body.filled(thickness, k, k + 1).sum()) * spacing_mm[0] * spacing_mm[1]
+        water_mm = _MEAN_CHORD * 2 * np.sqrt(area_mm2 / np.pi)
+        values = [beam.relative_attenuation(attenuation, water_mm) for beam in pair]
+        signal = np.concatenate([body.filled(row, k, k + 1) for row in values])
+        if projector:
+            signal += projector.artefacts(k, pair, values)
+        if scanner.scatter:
+            signal += np.float32(_SCATTER_PER_MM * water_mm) * (1 - signal) * (body.labels[k] > 0)
+        signal = gaussian_filter(signal, _BLUR_MM / spacing_mm[1::-1], truncate=3, axes=(1, 2))
+        noise = np.zeros_like(signal)
+        if scanner.noise:
+            noise = random.standard_normal(signal.shape, np.float32) * _noise_sd(pair, water_mm, exposure)
+        yield signal, noise, water_mm
+
+
+def _noise_sd(pair: Sequence[Beam], water_mm: float, exposure: float) -> np.ndarray:
+    """Quantum noise falls with the root of dose times voxel volume. Each beam gets half of the dose."""
+    sds = [_NOISE_SCALE * beam.quantum_noise(water_mm) / np.sqrt(exposure) for beam in pair]
+    return np.array(sds, np.float32)[:, None, None]
