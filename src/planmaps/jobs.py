@@ -1,16 +1,17 @@
 """Independent jobs (folds, patients) on local processes or on a Dask cluster, through `concurrent.futures`."""
 
-import multiprocessing.connection
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import Executor, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnContext, SpawnProcess
+from typing import Any, TypeVar
 
 from planmaps.errors import PlanmapsError
 from planmaps.optional import require
@@ -27,13 +28,7 @@ _THREAD_VARIABLES = (
 )
 _CONNECT_TIMEOUT_S = 10
 _POLL_S = 0.5
-
-
-class WorkerLostError(PlanmapsError):
-    """A worker process died instead of returning."""
-
-    def __str__(self) -> str:
-        return "A worker process died, most likely for lack of memory. Try fewer at once (--workers)."
+WORKER_LOST = "A worker process died, most likely for lack of memory. Try fewer at once (--workers)."
 
 
 def threads() -> int:
@@ -70,29 +65,52 @@ class Workers:
 
 @contextmanager
 def _processes(count: int) -> Iterator[Executor]:
-    # Forking a process that has used ITK's or torch's threads can hang, hence spawn.
-    context = multiprocessing.get_context("spawn")
+    context = _Spawner(max(1, threads() // count))
     listen, lifeline = context.Pipe(duplex=False)
-    share = max(1, threads() // count)
-    with listen, lifeline, ProcessPoolExecutor(count, context, _start_worker, (share, listen)) as pool:
+    with listen, lifeline, ProcessPoolExecutor(count, context, _end_with_parent, (listen,)) as pool:
         try:
             yield pool
         except BaseException:
             lifeline.close()
-            pool.shutdown(cancel_futures=True)
             raise
 
 
-def _start_worker(share: int, lifeline: "multiprocessing.connection.Connection") -> None:
-    """Limit the numerical libraries before they load, and end when the parent gives up or is killed."""
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(share)))
+class _Worker(SpawnProcess):
+    """Spawned, as forking after ITK or torch have used threads can hang. They read their limits as they load."""
+
+    share = 1
+
+    def start(self) -> None:
+        before = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(self.share)))
+        try:
+            super().start()
+        finally:
+            for name in _THREAD_VARIABLES:
+                del os.environ[name]
+            os.environ.update(before)
+
+
+@dataclass
+class _Spawner(SpawnContext):
+    share: int
+
+    def Process(self, **arguments: Any) -> _Worker:  # type: ignore[override]
+        worker = _Worker(**arguments)
+        worker.share = self.share
+        return worker
+
+
+def _end_with_parent(lifeline: Connection) -> None:
+    """Have this worker end when its parent gives up or is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def end_with_parent() -> None:
-        multiprocessing.connection.wait([lifeline])
+    def watch() -> None:
+        with suppress(EOFError):
+            lifeline.recv_bytes()
         os._exit(1)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
@@ -108,47 +126,52 @@ def _cluster(address: str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-def finished_jobs(
-    function: Callable[[Item], Result],
-    items: Iterable[Item],
-    workers: Workers | None = None,
-    progress: Progress = silent,
-    step: str = "Jobs",
-) -> Iterator[tuple[int, Result]]:
-    """The index and result of each job as it ends. The first error is raised, and ends the others."""
-    items, workers = list(items), workers or Workers()
-
-    def report(done: int) -> None:
-        progress(done / max(1, len(items)), f"{step}: {done} of {len(items)} done")
-
-    if not items or (not workers.cluster and workers.processes(len(items)) == 1):
-        for index, item in enumerate(items):
-            report(index)
-            yield index, function(item)
-    else:
-        with workers.executor(len(items)) as pool:
-            running = {pool.submit(function, item): index for index, item in enumerate(items)}
-            while running:
-                report(len(items) - len(running))  # also while nothing ends, so that the caller can cancel
-                for future in wait(running, _POLL_S, "FIRST_COMPLETED").done:
-                    yield running.pop(future), _result(future)
-    report(len(items))
-
-
-def _result(future: Future[Result]) -> Result:
-    error = future.exception()
-    if isinstance(error, BrokenProcessPool) or type(error).__name__ == "KilledWorker":
-        raise WorkerLostError from error
-    return future.result()
-
-
 def run_jobs(
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: Workers | None = None,
     progress: Progress = silent,
     step: str = "Jobs",
+    *,
+    if_lost: Callable[[Item], Result] | None = None,
 ) -> list[Result]:
-    """`function` of each item, in their order. Both must be picklable, and a job must be safe to run twice."""
-    results = dict(finished_jobs(function, items, workers, progress, step))
-    return [results[index] for index in sorted(results)]
+    """`function` of each item, in their order. Both must be picklable, and a job must be safe to run twice.
+
+    The first error is raised and ends the other jobs. So does the death of a worker, unless `if_lost` is given:
+    it then supplies the result of the job that killed it, and the others go on.
+    """
+    items, workers = list(items), workers or Workers()
+    results: dict[int, Result] = {}
+
+    def report() -> None:
+        progress(len(results) / max(1, len(items)), f"{step}: {len(results)} of {len(items)} done")
+
+    def attempt(indices: list[int]) -> list[int]:
+        """Run these jobs, and return those that were lost."""
+        with workers.executor(len(indices)) as pool:
+            running = {}
+            with suppress(BrokenProcessPool):
+                for index in indices:
+                    running[pool.submit(function, items[index])] = index
+            while running:
+                report()  # also while nothing ends, so that the caller can cancel
+                for future in wait(running, _POLL_S, "FIRST_COMPLETED").done:
+                    index = running.pop(future)
+                    if type(future.exception()).__name__ not in ("BrokenProcessPool", "KilledWorker"):
+                        results[index] = future.result()
+        return [index for index in indices if index not in results]
+
+    if not workers.cluster and workers.processes(len(items)) == 1:
+        for index, item in enumerate(items):
+            report()
+            results[index] = function(item)
+    while left := [index for index in range(len(items)) if index not in results]:
+        lost = attempt(left)
+        # A local pool loses all its jobs when one dies, so those that were running are tried alone. Dask has retried.
+        for index in lost if workers.cluster else lost[: workers.processes(len(left))]:
+            if if_lost is None:
+                raise PlanmapsError(WORKER_LOST)
+            if workers.cluster or attempt([index]):
+                results[index] = if_lost(items[index])
+    report()
+    return [results[index] for index in range(len(items))]

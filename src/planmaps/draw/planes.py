@@ -41,6 +41,10 @@ class Plane:
         along_mm = (outer_mm - point_mm) @ axes.T
         return cls(point_mm + along_mm.min(axis=0) @ axes, axes, np.ptp(along_mm, axis=0), letters)
 
+    def as_high_as(self, height_mm: float) -> "Plane":
+        corner_mm = self.corner_mm - (height_mm - self.extent_mm[1]) / 2 * self.axes[1]
+        return Plane(corner_mm, self.axes, np.array([self.extent_mm[0], height_mm]), self.letters)
+
     def locate_mm(self, point_mm: ArrayLike) -> np.ndarray:
         """How far right of the corner and below it a point is seen."""
         return (np.asarray(point_mm) - self.corner_mm) @ self.axes.T

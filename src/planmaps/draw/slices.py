@@ -84,6 +84,8 @@ def planes_picture(
     """A row of planes whose longest side is `size`. `colours` is grey, sequential or diverging."""
     series = open_series(volume)
     planes = [Plane.through(series.grid, name, at_mm) for name in names]
+    height_mm = max(plane.extent_mm[1] for plane in planes)
+    planes = [plane.as_high_as(height_mm) for plane in planes]
     per_mm = size / max(plane.extent_mm.max() for plane in planes)
     points_mm = [plane.pixel_centres_mm(1 / (per_mm * _PIXELS_PER_POINT)) for plane in planes]
     values = _sample_all(series, points_mm)
@@ -151,7 +153,7 @@ def _panel(plane: Plane, pixels: np.ndarray, per_mm: float, overlays: Sequence[O
     if min(width, height) > 40:
         for letter, (x, y) in zip(plane.letters, [(8, height / 2), (width / 2, 9)], strict=False):
             marks.append(Text(x, y, letter, "middle", 10, "#fff", halo=True))
-        bar_mm, label = ticks(0, plane.extent_mm[0], 10)[1]
+        bar_mm, label = ticks(0, 50 / per_mm, 2)[1]
         bar = [(6, height - 6), (6 + bar_mm * per_mm, height - 6)]
         marks += [Stroke(bar, "#000", 3.5), Stroke(bar, "#fff", 1.5)]
         marks.append(Text(6, height - 15, f"{label} mm", size=9, colour="#fff", halo=True))

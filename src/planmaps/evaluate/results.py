@@ -1,0 +1,167 @@
+"""A cohort's results: a value for each case, method and metric."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from planmaps.errors import PlanmapsError
+from planmaps.evaluate.statistics import compare_methods, correlation, match_groups
+from planmaps.io.output import PathText
+from planmaps.io.tables import TableRow, read_table
+
+CASE_COLUMNS = ("case", "patient", "subject", "patient_id", "id", "name")
+MAX_METHODS = 40
+_PART_COLUMNS = ("region", "structure", "beam")
+_MISSING = {"", "-", "–", "na", "n/a", "#n/a", "nan", "none"}
+Rows = list[dict[str, Any]]
+
+
+@dataclass
+class Results:
+    """`values[metric][method][case]`. Names of methods and cases match whatever their letter case."""
+
+    values: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    _cases: dict[str, str] = field(default_factory=dict)
+    _methods: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def cases(self) -> list[str]:
+        return list(self._cases.values())
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self._methods.values())
+
+    def add(self, case: str, method: str, metrics: Mapping[str, float | None]) -> None:
+        case = self._cases.setdefault(case.casefold(), case)
+        method = self._methods.setdefault(method.casefold(), method)
+        if len(self._methods) > MAX_METHODS:
+            raise PlanmapsError(f"At most {MAX_METHODS} methods can be compared. Is the column `method` the right one?")
+        for metric, value in metrics.items():
+            if value is not None:
+                known = self.values.setdefault(metric, {}).setdefault(method, {})
+                if case in known:
+                    raise PlanmapsError(f"{metric} is given twice for case {case} and method {method}. Keep one row.")
+                known[case] = value
+
+    @classmethod
+    def read(cls, paths: Iterable[PathText]) -> "Results":
+        """From tables with the columns `case`, `method` and one for each metric, or `case` and one for each method.
+
+        A column `region`, `structure` or `beam` makes separate metrics, such as `d95 (PTV)`.
+        """
+        results = cls()
+        for path in paths:
+            rows = read_table(path, ())
+            case = case_column(rows, path)
+            columns = [key for key in _numeric_columns(rows) if key not in (case, "method", *_PART_COLUMNS)]
+            if not columns:
+                raise PlanmapsError(f"{path} has no column of numbers.")
+            for row in rows:
+                results._add_row(row, case, columns)
+        return results
+
+    def _add_row(self, row: TableRow, case: str, columns: Sequence[str]) -> None:
+        for key in (case, "method"):
+            if key in row.cells and not row.text(key):
+                raise PlanmapsError(f"{row.where}: {key} is empty. Fill it in, or remove the row.")
+        part = ", ".join(row.text(key) for key in _PART_COLUMNS if row.text(key))
+        for column in columns:
+            method, metric = (row.text("method"), column) if "method" in row.cells else (column, "value")
+            self.add(row.text(case), method, {f"{metric} ({part})" if part else metric: _value(row, column)})
+
+    def metric(self, name: str) -> dict[str, list[float | None]]:
+        """Each method's values, in the order of `cases`."""
+        by_method = self.values[_spelling(name, self.values, "metric")]
+        return {key: [by_method.get(key, {}).get(case) for case in self.cases] for key in self.methods}
+
+    def rows(self) -> Rows:
+        """The table that `read` takes."""
+        return [
+            {"case": case, "method": method}
+            | {metric: found.get(method, {}).get(case) for metric, found in self.values.items()}
+            for case in self.cases
+            for method in self.methods
+        ]
+
+    def compare(self, metrics: Sequence[str] = (), against: str | None = None) -> dict[str, Rows]:
+        """The rows `summary`, `friedman` and `pairs` of `compare_methods` for these metrics, by default all."""
+        against = against and _spelling(against, self.methods, "method")
+        tables: dict[str, Rows] = {"summary": [], "friedman": [], "pairs": []}
+        for metric in [_spelling(name, self.values, "metric") for name in metrics] or self.values:
+            found = compare_methods(self.metric(metric), against)
+            for name, rows in zip(tables, (found.summary, [found.friedman], found.pairs), strict=True):
+                tables[name] += [{"metric": metric, **row} for row in rows if row]
+        return tables
+
+
+def correlate_columns(path: PathText, x: str, y: str) -> Rows:
+    """The correlation between two columns of a table, for each method if it has that column."""
+    rows = read_table(path, ())
+    x, y = (_spelling(name, rows[0].cells, "column") for name in (x, y))
+    return [
+        ({"method": method} if method else {})
+        | {"x": x, "y": y, **correlation([_value(row, x) for row in group], [_value(row, y) for row in group])}
+        for method, group in _grouped(rows, "method").items()
+    ]
+
+
+def compare_groups(path: PathText, by: str, columns: Sequence[str]) -> Rows:
+    """Whether the two groups that the column `by` names differ in each of `columns`."""
+    rows = read_table(path, ())
+    groups = _grouped(rows, _spelling(by, rows[0].cells, "column"))
+    if len(groups) != 2:
+        raise PlanmapsError(f"The column {by} must name two groups, not {len(groups)}.")
+    numeric, found = _numeric_columns(rows), []
+    for column in (_spelling(name, rows[0].cells, "column") for name in columns):
+        read = _value if column in numeric else _text
+        samples = [[read(row, column) for row in group] for group in groups.values()]
+        found.append({"column": column, **dict(zip("ab", groups, strict=True)), **match_groups(*samples)})
+    return found
+
+
+def case_column(rows: Sequence[TableRow], path: PathText) -> str:
+    """The column that names the cases."""
+    for column in CASE_COLUMNS:
+        if column in rows[0].cells:
+            return column
+    raise PlanmapsError(f"{path} needs a column named case, but has {', '.join(rows[0].cells)}.")
+
+
+def _grouped(rows: Sequence[TableRow], column: str) -> dict[str, list[TableRow]]:
+    groups: dict[str, list[TableRow]] = {}
+    for row in rows:
+        groups.setdefault(row.text(column).casefold(), []).append(row)
+    return {group[0].text(column): group for group in groups.values()}
+
+
+def _text(row: TableRow, column: str) -> str | None:
+    return None if row.text(column).lower() in _MISSING else row.text(column)
+
+
+def _value(row: TableRow, column: str) -> float | None:
+    return None if _text(row, column) is None else row.number(column)
+
+
+def _numeric_columns(rows: Sequence[TableRow]) -> list[str]:
+    """Those that hold mostly numbers, so that a typing error in one is reported instead of hiding the column."""
+
+    def vote(row: TableRow, column: str) -> int:
+        try:
+            return _value(row, column) is not None
+        except PlanmapsError:
+            return -1
+
+    votes = {column: [vote(row, column) for row in rows] for column in rows[0].cells if column}
+    return [column for column, cast in votes.items() if any(cast) and sum(cast) >= 0]
+
+
+def _spelling(name: str, known: Iterable[str], kind: str) -> str:
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text.casefold()))
+
+    known = list(known)
+    for candidate in [name] if name in known else known:
+        if letters(candidate) == letters(name):
+            return candidate
+    raise PlanmapsError(f"There is no {kind} {name!r}. There are: {', '.join(known)}.")
