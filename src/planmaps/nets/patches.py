@@ -1,0 +1,93 @@
+"""Training patches, cut from aligned volumes with flips, rotation, scaling and rigid warps. Imports without torch."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from planmaps.errors import PlanmapsError
+from planmaps.nets.tiles import Shape
+
+T = TypeVar("T")
+_MOST_CENTRES = 20_000
+_HELD_OUT_SHARE = 0.15
+
+
+class Patch(NamedTuple):
+    """Arrays [channel, k, j, i]."""
+
+    source: np.ndarray
+    noisy_source: np.ndarray
+    """What the generator is given."""
+    target: np.ndarray
+    """NaN where there is no reference."""
+
+
+Sampler = Callable[[np.random.Generator, Shape], Patch]
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    turn_deg: float
+    """The largest rotation about the slices' normal."""
+    tilt_deg: float
+    scaling: float
+    flips: tuple[bool, bool, bool]
+    """The axes of [k, j, i] that may be mirrored."""
+    exact_share: float = 0.0
+    """The share of patches that is only flipped. Interpolation smooths noise, so these keep the scanner's own."""
+
+    def steps(self, rng: np.random.Generator, spacing_mm: Sequence[float]) -> np.ndarray:
+        """Columns: the step through the volume's [k, j, i] for one voxel along each axis of the patch."""
+        from scipy.spatial.transform import Rotation
+
+        flips = np.diag(np.where(np.array(self.flips) & (rng.random(3) < 0.5), -1.0, 1.0))
+        if rng.random() < self.exact_share:
+            return flips
+        angles_deg = rng.uniform(-1, 1, 3) * (self.turn_deg, self.tilt_deg, self.tilt_deg)
+        warp = Rotation.from_euler("xyz", angles_deg, degrees=True).as_matrix() * (1 + self.scaling) ** rng.uniform(
+            -1, 1
+        )
+        sides_mm = np.array(spacing_mm[::-1])
+        return warp * sides_mm / sides_mm[:, None] @ flips
+
+
+class Pair:
+    """One subject's source and target. They wait in an anonymous temporary file, so a cohort needs little memory."""
+
+    def __init__(self, source: np.ndarray, target: np.ndarray, body: np.ndarray, spacing_mm: Sequence[float]) -> None:
+        """Patches are centred in `body`, which must not be empty."""
+        self.spacing_mm, self._sources = spacing_mm, len(source)
+        with tempfile.TemporaryFile() as file:
+            self._voxels = np.memmap(file, np.float32, "w+", shape=(len(source) + len(target), *body.shape))
+        self._voxels[: len(source)], self._voxels[len(source) :] = source, target
+        inside = np.flatnonzero(body)
+        chosen = np.random.default_rng(0).choice(inside, min(len(inside), _MOST_CENTRES), replace=False)
+        self._centres = np.column_stack(np.unravel_index(chosen, body.shape))
+
+    def cut(self, rng: np.random.Generator, shape: Shape, augmentation: Augmentation) -> tuple[np.ndarray, np.ndarray]:
+        """A random patch of source and target. Beyond the volume's faces it continues as their mirror image."""
+        from scipy.ndimage import affine_transform
+
+        steps = augmentation.steps(rng, self.spacing_mm)
+        corner = rng.choice(self._centres) - steps @ (np.array(shape) // 2)
+        order = 0 if np.array_equal(np.abs(steps), np.eye(3)) else 1
+        patch = np.stack([affine_transform(v, steps, corner, shape, order=order, mode="mirror") for v in self._voxels])
+        return patch[: self._sources], patch[self._sources :]
+
+
+def split_subjects(subjects: Sequence[T], seed: int) -> tuple[list[T], list[T]]:
+    """Those to train on and those to validate on. Of fewer than three, none can be spared."""
+    if not subjects:
+        raise PlanmapsError("There is no subject to train on.")
+    count = max(1, round(_HELD_OUT_SHARE * len(subjects))) if len(subjects) >= 3 else 0
+    held = set(np.random.default_rng(seed).permutation(len(subjects))[:count].tolist())
+    return [s for n, s in enumerate(subjects) if n not in held], [s for n, s in enumerate(subjects) if n in held]
+
+
+def draw(sampler: Sampler, shape: Shape, keys: Sequence[Sequence[int]]) -> Patch:
+    """A batch, [patch, channel, k, j, i]. Each patch follows from its key alone, whoever draws it and whenever."""
+    patches = [sampler(np.random.default_rng(key), shape) for key in keys]
+    return Patch(*(np.stack(arrays).astype(np.float32) for arrays in zip(*patches, strict=True)))
