@@ -63,7 +63,7 @@ class _Training:
 
         kind = self.team.device.type
         self.mixed = options.precision == "mixed" or (options.precision == "auto" and kind == "cuda")
-        self.scaler = torch.amp.GradScaler(kind, init_scale=2.0**10, enabled=self.mixed)
+        self.scaler = torch.amp.GradScaler(kind, init_scale=16.0, enabled=self.mixed)
         self.validation = draw(
             task.validation, recipe.patch, [(options.seed, 0, n) for n in range(_VALIDATION_PATCHES)]
         )
@@ -100,7 +100,7 @@ class _Training:
             group["lr"] = recipe.learning_rate * min(done / _RISE, math.cos(done * math.pi / 2))
         keys = [(self.options.seed, self.step, n) for n in range(self.team.rank, recipe.batch, self.team.size)]
         batch = [torch.from_numpy(array).to(self.team.device) for array in draw(self.task.training, recipe.patch, keys)]
-        with torch.autocast(self.team.device.type, enabled=self.mixed):
+        with torch.autocast(self.team.device.type, torch.float16, enabled=self.mixed):
             losses = self.networks.losses(batch, self.options, recipe.unit, paired_only=done < recipe.warm_up)
         # Neither loss reaches the other side's weights, so one pass serves both.
         total = losses.generators if losses.discriminators is None else losses.generators + losses.discriminators
