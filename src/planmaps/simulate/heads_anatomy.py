@@ -53,7 +53,7 @@ class Anatomy:
     @classmethod
     def random(cls, rng: np.random.Generator, age_years: float, tumour: bool) -> "Anatomy":
         between, grown, aged = rng.uniform, min(1.0, 0.45 + age_years / 33), age_years / 80
-        radius_mm, frontal, maxillary = between(9, 24), between(0.3, 1.4) * grown**2, between(0.75, 1.15) * grown
+        radius_mm, frontal, maxillary = between(9, 24), between(0.3, 1.4) * grown**2, between(0.6, 1.2) * grown
         return cls(
             skull_mm=between(5.0, 9.0) * grown,
             table_mm=between(1.4, 2.3),
@@ -65,7 +65,7 @@ class Anatomy:
             sphenoid_sinus=between(0.55, 1.25) * grown,
             mastoid=between(0.5, 1.2),
             ventricles=between(0.6, 1.0) + 0.6 * aged,
-            airway=between(0.75, 1.3),
+            airway=between(0.7, 1.4),
             nose=between(0.85, 1.15),
             jaw=between(0.93, 1.07),
             neck=between(0.88, 1.1),
@@ -80,7 +80,8 @@ def paint_head(canvas: Canvas, anatomy: Anatomy) -> None:
     temples = ramp(np.abs(canvas.x), 35, 62) * ramp(canvas.z, 30, -5)
     thickness = anatomy.skull_mm * (1 + 0.1 * canvas.texture(1, 80)) * (1 - 0.45 * temples)
     thickness *= 1 - 0.35 * ramp(canvas.z, -20, -50)
-    skull = cavity - thickness
+    brow = ramp(canvas.y, -55, -80) * ramp(np.abs(canvas.z + 12), 34, 6) * ramp(np.abs(canvas.x), 48, 12)
+    skull = cavity - thickness - 2.2 * sum(anatomy.frontal_sinus) * brow
     skin = _paint_soft_tissue(canvas, anatomy, skull, temples)
     _paint_spine(canvas.near((0, 22, -112), (30, 38, 52)))
     _paint_jaws(canvas.near((0, -46, -96), (58, 48, 50)), anatomy)
@@ -178,8 +179,8 @@ def _paint_face(face: Canvas, anatomy: Anatomy, cavity: np.ndarray, skin: np.nda
         part = face.near((side * 27, -63, -63), (22, 26, 24))
         sinus = part.ellipsoid((side * 27, -62, -63), np.multiply((14, 19, 16), maxillary)) + part.texture(4, 30)
         _paint_sinus(part, np.maximum(sinus, room[part.window]), mucosa_mm)
-        part = face.near((side * 12, -82, -10), (28, 14, 28))
-        sinus = part.ellipsoid((side * 11 * frontal, -83, -12), (12 * frontal, 9, 15 * frontal))
+        part = face.near((side * 12, -82, -10), (30, 18, 32))
+        sinus = part.ellipsoid((side * 11 * frontal, -83, -11), (13 * frontal, 12, 16 * frontal))
         _paint_sinus(part, np.maximum(sinus + part.texture(4, 18), room[part.window]))
         part = face.near((side * 28, -62, -34), (24, 34, 22))
         _paint_orbit(part, side, cavity[part.window], skin[part.window])
