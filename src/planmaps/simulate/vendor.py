@@ -9,7 +9,7 @@ from planmaps.physics.materials import TISSUES, WATER, ZEFF_EXPONENT
 from planmaps.simulate.spectra import Beam, per_mm
 
 _BONE = TISSUES["cortical bone"]
-_SPECTRAL_SMOOTHING_MM = 2.0
+_SPECTRAL_SMOOTHING_MM = 1.4
 _NO_ZEFF_BELOW_HU = -500
 
 
