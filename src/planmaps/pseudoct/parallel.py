@@ -1,0 +1,34 @@
+"""Work on one patient's arrays. Threads share them, and numpy computes without holding the interpreter's lock."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from planmaps.jobs import threads
+from planmaps.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 6  # each registration needs about 0.4 GiB
+
+
+def in_threads(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    progress: Progress,
+    step: str,
+    executor: Executor | None = None,
+) -> Iterator[Result]:
+    """Results in the order of `items`, from threads or from the caller's `executor`."""
+    with ThreadPoolExecutor(min(threads(), _MOST_THREADS)) as own:
+        futures = [(executor or own).submit(function, item) for item in items]
+        try:
+            while futures:
+                done = len(items) - len(futures)
+                progress(done / len(items), f"{step}: {done} of {len(items)}")
+                if wait(futures[:1], 0.5).done:
+                    yield futures.pop(0).result()
+        finally:
+            for future in futures:
+                future.cancel()

@@ -1,0 +1,147 @@
+"""A smooth displacement field that raises the local correlation of two images, and never folds.
+
+Within a small window one image is taken to be a linear function of the other, with any slope. So neither another
+weighting nor a bias field misleads it. Each step solves the least-squares shift around every node (Lucas and Kanade).
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from planmaps.io.grid import Grid
+from planmaps.registration.raster import (
+    Raster,
+    blurred,
+    gaussian_matrix,
+    index_map,
+    linear_matrix,
+    positions,
+    separable,
+    within_grid,
+)
+
+LEAST_JACOBIAN = 0.1
+_NODE_VOXELS = 2.5
+_WINDOW_VOXELS = 2.0
+_FLAT = 0.03**2  # a local variance below this, of images scaled 0 to 1, is noise
+_PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
+_DAMPING = 0.01
+_GAIN = 1.5
+
+
+@dataclass(frozen=True)
+class Field:
+    """Shifts (3, k, j, i) in mm along the axes of a grid of nodes, linear between the nodes."""
+
+    shifts_mm: np.ndarray
+    nodes: Grid
+
+    @classmethod
+    def zero(cls, grid: Grid, spacing_mm: float) -> "Field":
+        """Nodes from face to face of `grid`."""
+        extent_mm = np.multiply(grid.size, grid.spacing_mm)
+        cells = np.ceil(extent_mm / np.maximum(grid.spacing_mm, spacing_mm) * 0.9999).astype(int)
+        size, corner_mm = tuple((cells + 1).tolist()), tuple(grid.points_mm([-0.5] * 3).tolist())
+        nodes = Grid(size, tuple((extent_mm / cells).tolist()), corner_mm, grid.direction)
+        return cls(np.zeros((3, *nodes.shape), np.float32), nodes)
+
+    def _spread(self, values: np.ndarray, grid: Grid) -> np.ndarray:
+        planes = zip(positions(self.nodes, grid), self.nodes.shape, strict=True)
+        return separable(values, [linear_matrix(at, n) for at, n in planes])
+
+    def refined(self, grid: Grid, spacing_mm: float) -> "Field":
+        nodes = Field.zero(grid, spacing_mm).nodes
+        return Field(self._spread(self.shifts_mm, nodes), nodes)
+
+    def indices(self, grid: Grid, linear: np.ndarray, moving: Grid) -> np.ndarray:
+        """Where the voxels of `grid`, which has the nodes' axes, land in `moving` after the shifts, then `linear`."""
+        matrix = index_map(moving, self.nodes, linear).astype(np.float32)
+        return self._spread(np.tensordot(matrix[:, :3], self._places(), 1) + matrix[:, 3, None, None, None], grid)
+
+    def _places(self) -> np.ndarray:
+        spacing_mm = np.array(self.nodes.spacing_mm, np.float32)[:, None, None, None]
+        return np.indices(self.nodes.shape, np.float32)[::-1] + self.shifts_mm / spacing_mm
+
+    def jacobians(self) -> np.ndarray:
+        """The least ratio of volumes among the eight corners of each cell."""
+        along_k, along_j, along_i = (np.diff(self._places(), axis=axis) for axis in (1, 2, 3))
+        least = np.full(np.subtract(self.nodes.shape, 1), np.inf, np.float32)
+        for k, j, i in product((slice(None, -1), slice(1, None)), repeat=3):
+            a, b, c = along_i[:, k, j], along_j[:, k, :, i], along_k[:, :, j, i]
+            volume = sum(a[n] * (b[n - 2] * c[n - 1] - b[n - 1] * c[n - 2]) for n in range(3))
+            np.minimum(least, volume, out=least)
+        return least
+
+    def unfolded(self) -> "Field":
+        """Smoothed around each cell that is nearly flat or inside out, ever more widely, until there is none."""
+        field, sigma_mm = self, 0.7 * min(self.nodes.spacing_mm)
+        while (folded := field.jacobians() < LEAST_JACOBIAN).any():
+            touched = np.pad(folded, (0, 1)) | np.pad(folded, (1, 0))
+            near = blurred(touched, self.nodes, sigma_mm)
+            share = np.minimum(8 * near / near.max(), 1)
+            smooth = blurred(field.shifts_mm, self.nodes, sigma_mm)
+            field, sigma_mm = Field(field.shifts_mm + share * (smooth - field.shifts_mm), self.nodes), 1.15 * sigma_mm
+        return field
+
+
+class LocalCorrelation:
+    """One level of the pyramid."""
+
+    def __init__(self, fixed: Raster, moving: Raster, mask: np.ndarray | None, linear: np.ndarray) -> None:
+        self.grid, self.moving, self.mask, self.linear = fixed.grid, moving, mask, linear
+        self.voxel_mm = min(fixed.grid.spacing_mm)
+        steps_mm = fixed.grid.spacing_mm[::-1]
+        self._window = [
+            gaussian_matrix(np.arange(n), n, _WINDOW_VOXELS * self.voxel_mm / step_mm)
+            for n, step_mm in zip(fixed.grid.shape, steps_mm, strict=True)
+        ]
+        self._fixed = fixed.voxels
+        self._mean, self._deviation = self._moments(fixed.voxels)
+        self._standard = (fixed.voxels - self._mean) / self._deviation
+
+    def _moments(self, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = separable(voxels, self._window)
+        return mean, np.sqrt(separable(voxels * voxels, self._window) - mean * mean + np.float32(_FLAT))
+
+    def _compare(self, field: Field) -> tuple[np.ndarray, ...]:
+        """The warped image, its local mean and deviation, the local correlation, and where all that counts."""
+        indices = field.indices(self.grid, self.linear, self.moving.grid)
+        warped, counts = self.moving.at(indices), within_grid(indices, self.moving.grid)
+        mean, deviation = self._moments(warped)
+        covariance = separable(warped * self._fixed, self._window) - mean * self._mean
+        correlation = covariance / (deviation * self._deviation)
+        return warped, mean, deviation, correlation, counts if self.mask is None else counts & self.mask
+
+    def quality(self, field: Field) -> float:
+        """The mean squared local correlation, where the fixed image has structure."""
+        *_, correlation, counts = self._compare(field)
+        weights = (self._deviation**2 - _FLAT).clip(0) ** 0.5 * counts
+        return float(np.sum(weights * correlation**2) / max(weights.sum(), 1e-9))
+
+    def improved(self, field: Field, steps: int, stiffness: float) -> Field:
+        """`stiffness` is the width, in nodes, by which the whole field is smoothed after each step."""
+        node_mm = _NODE_VOXELS * self.voxel_mm
+        field = field.refined(self.grid, node_mm)
+        planes = zip(positions(self.grid, field.nodes), self.grid.shape, self.grid.spacing_mm[::-1], strict=True)
+        pooling = [gaussian_matrix(at, n, 0.8 * node_mm / step_mm) for at, n, step_mm in planes]
+        for _ in range(steps):
+            shifts_mm = field.shifts_mm + self._step_mm(field, pooling)
+            field = Field(blurred(shifts_mm, field.nodes, stiffness * node_mm), field.nodes)
+        return field.unfolded()
+
+    def _step_mm(self, field: Field, pooling: list[np.ndarray]) -> np.ndarray:
+        warped, mean, deviation, correlation, counts = self._compare(field)
+        slope = correlation / deviation
+        residual = self._standard - slope * (warped - mean)
+        slope *= counts
+        steps = np.divide(self.grid.spacing_mm[::-1], self.voxel_mm).tolist()
+        gradient = [along * slope for along in np.gradient(warped, *steps)[::-1]]
+        x, y, z = (separable(along * residual, pooling) for along in gradient)
+        xx, yy, zz, xy, xz, yz = (separable(gradient[a] * gradient[b], pooling) for a, b in _PAIRS)
+        xx, yy, zz = xx + _DAMPING, yy + _DAMPING, zz + _DAMPING
+        a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
+        d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
+        step = np.array([a * x + b * y + c * z, b * x + d * y + e * z, c * x + e * y + f * z])
+        step *= _GAIN / (xx * a + xy * b + xz * c)
+        return step * (self.voxel_mm / np.maximum(np.linalg.norm(step, axis=0), 1))

@@ -1,0 +1,119 @@
+"""The stages of a registration, from coarse to fine."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.grid import Grid
+from planmaps.progress import Progress, silent
+from planmaps.registration.deformable import Field, LocalCorrelation
+from planmaps.registration.linear import Information, starts
+from planmaps.registration.raster import Raster
+
+Kind = Literal["rigid", "affine", "deformable", "motion"]
+
+_FINEST_MM = 2.0
+_MOST_VOXELS = 3e6  # at the finest level; a larger volume is registered at a coarser one
+_STEPS = {"deformable": (12, 12, 8), "motion": (4, 8, 8)}
+_STIFFNESS = {"deformable": 0.5, "motion": 0.7}
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A map from points of the fixed image to points of the moving one: `field`'s shifts, then `linear`."""
+
+    linear: np.ndarray
+    """4 × 4, in LPS millimetres."""
+    field: Field
+    quality: float
+    """The mean squared local correlation of the aligned images, from 0 to 1."""
+
+    @classmethod
+    def identity(cls, grid: Grid) -> "Registration":
+        """For images that are known to share their coordinates."""
+        return cls(np.eye(4), Field.zero(grid, 1e6), 1.0)
+
+    @property
+    def transform(self) -> sitk.Transform:
+        """For `sitk.Resample(moving, fixed, transform)`."""
+        affine = sitk.AffineTransform(self.linear[:3, :3].ravel().tolist(), self.linear[:3, 3].tolist())
+        if not self.field.shifts_mm.any():
+            return affine
+        nodes = self.field.nodes
+        shifts = sitk.Compose([nodes.image(along) for along in self._shifts_lps_mm()])
+        return sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(shifts)])
+
+    def _shifts_lps_mm(self) -> np.ndarray:
+        return np.tensordot(np.reshape(self.field.nodes.direction, (3, 3)), self.field.shifts_mm, 1)
+
+    def displacement_mm(self, points_mm: ArrayLike) -> np.ndarray:
+        """How far each of (..., 3) fixed points moves."""
+        points_mm, nodes = np.asarray(points_mm, float), self.field.nodes
+        indices = np.moveaxis(nodes.indices(points_mm), -1, 0)
+        shifted = points_mm + np.stack([Raster(along, nodes).at(indices) for along in self._shifts_lps_mm()], axis=-1)
+        return shifted @ self.linear[:3, :3].T + self.linear[:3, 3] - points_mm
+
+    def indices(self, grid: Grid, moving: Grid) -> np.ndarray:
+        """The (3, k, j, i) indices in `moving` of the voxels of a grid that has the fixed image's axes."""
+        return self.field.indices(grid, self.linear, moving)
+
+
+def register(
+    fixed: sitk.Image | Raster,
+    moving: sitk.Image | Raster,
+    kind: Kind = "deformable",
+    *,
+    mask: sitk.Image | Raster | None = None,
+    progress: Progress = silent,
+) -> Registration:
+    """Align two volumes of any contrast, pose and field of view.
+
+    `deformable` is affine and then a field, for two people; `motion` is rigid and then a stiffer field, for one.
+    `mask`, on the fixed grid, limits the comparison to where it is not 0.
+    """
+    images = Raster.of(fixed), Raster.of(moving)
+    if any(min(image.grid.size) < 2 for image in images):
+        raise PlanmapsError("Registration needs volumes of at least two slices.")
+    extent_mm = np.multiply(images[0].grid.size, images[0].grid.spacing_mm)
+    finest_mm = max(_FINEST_MM, float(extent_mm.prod() / _MOST_VOXELS) ** (1 / 3))
+    fixed_levels, moving_levels = (_pyramid(image, finest_mm) for image in images)
+    masks = [None if mask is None else Raster.of(mask).on(level.grid).voxels > 0.5 for level in fixed_levels]
+    levels = list(zip(fixed_levels, moving_levels, masks, strict=True))
+
+    progress(0.1, "Aligning")
+    affine = kind in ("affine", "deformable")
+    linear = _coarse_alignment(*levels[0], affine)
+    linear = Information(*levels[1], 10_000).maximise(linear, affine, 20)
+    if kind != "deformable":
+        linear = Information(*levels[2], 40_000).maximise(linear, affine, 20)
+
+    field = Registration.identity(images[0].grid).field
+    if kind in _STEPS:
+        for done, level, steps in zip((0.3, 0.4, 0.55), levels, _STEPS[kind], strict=True):
+            progress(done, "Deforming")
+            field = LocalCorrelation(*level, linear).improved(field, steps, _STIFFNESS[kind])
+    return Registration(linear, field, LocalCorrelation(*levels[1], linear).quality(field))
+
+
+def _pyramid(image: Raster, finest_mm: float) -> list[Raster]:
+    """Three levels, the coarsest first, scaled so that all but the extreme values lie between 0 and 1."""
+    fine = image.coarse(finest_mm)
+    low, high = np.percentile(fine.voxels.ravel()[::7], [0.5, 99.8]).tolist()
+    fine = Raster(np.clip((fine.voxels - low) / max(high - low, 1e-12), 0, 1), fine.grid)
+    return [fine.coarse(4 * finest_mm), fine.coarse(2 * finest_mm), fine]
+
+
+def _coarse_alignment(fixed: Raster, moving: Raster, mask: np.ndarray | None, affine: bool) -> np.ndarray:
+    """The best that the scanner's own coordinates and the likeliest guesses lead to."""
+    information = Information(fixed, moving, mask, 2500)
+    guesses = [np.eye(4), *sorted(starts(fixed, moving), key=information.merit)[-4:]]
+    reached = [information.maximise(guess, False, 15) for guess in guesses]
+    if affine:
+        reached = [information.maximise(guess, True, 15) for guess in reached]
+    merits = np.array([information.merit(linear) for linear in reached])
+    merits[0] *= 1.02  # a symmetric object fits in many poses; then it most likely stayed where it was
+    return reached[int(merits.argmax())]
