@@ -31,6 +31,9 @@ class Acquisition:
     repetition_time_ms: float | None = None
     echo_time_ms: float | None = None
     inversion_time_ms: float | None = None
+    distortion_corrected: bool | None = None
+    child: bool | None = None
+    """Under 16 years of age."""
     patient_key: str | None = None
     """Equal for series of one patient. It and the UIDs go into no model, library or log."""
     frame_of_reference_uid: str | None = None
@@ -47,6 +50,12 @@ class Acquisition:
     @classmethod
     def from_json(cls, text: str) -> "Acquisition":
         try:
-            return cls(**json.loads(text))
-        except (TypeError, ValueError) as error:
+            stated = json.loads(text)
+            types = {field.name: field.type for field in dataclasses.fields(cls)}
+            known = {key: value for key, value in stated.items() if key in types}  # later versions may add fields
+            for key, value in known.items():
+                if not isinstance(float(value) if type(value) is int else value, types[key]):  # type: ignore[arg-type]
+                    raise TypeError(f"{key} is {value!r}")
+            return cls(**known)
+        except (TypeError, ValueError, AttributeError) as error:
             raise PlanmapsError(f"The header field {HEADER_KEY} is damaged: {error}") from error

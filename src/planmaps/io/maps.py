@@ -1,6 +1,9 @@
 """A job's result: maps on one grid with their provenance, in memory or in a folder."""
 
+import gzip
 import json
+import math
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,15 +16,14 @@ import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
-from planmaps.io.nrrd import NrrdWriter
-from planmaps.io.output import PathText, new_folder, refuse_existing
+from planmaps.io.output import PROVENANCE_FILE, PathText, new_folder, refuse_existing, refuse_full_disk
 from planmaps.io.quantities import QUANTITIES, QUANTITY_KEY
+from planmaps.io.rawfile import BlockWriter
 from planmaps.io.series import Series
-from planmaps.io.volumes import open_series
+from planmaps.io.volume_files import read_volume_file, volume_writer
 from planmaps.version import __version__
 
 FORMATS = ("nrrd", "nii", "nii.gz", "mha")
-PROVENANCE_FILE = "provenance.json"
 
 
 @dataclass(frozen=True)
@@ -66,31 +68,28 @@ class Maps(Mapping[str, sitk.Image]):
         quantities = {name: series.quantity or name for name, series in self.series.items()}
         with map_sink(grid, quantities, Output(folder, format, overwrite)) as sink:
             for name, series in self.series.items():
-                sink.write(name, 0, series.read(0, grid.size[2]))
+                for start, slab in series.slabs():
+                    sink.write(name, start, slab)
             sink.provenance.update({key: value for key, value in self.provenance.items() if key != "maps"})
 
     @classmethod
     def open(cls, folder: PathText) -> "Maps":
         """The maps that a job left in `folder`."""
-        try:
-            provenance = json.loads((Path(folder) / PROVENANCE_FILE).read_text(encoding="utf-8"))
-            files = {name: Path(folder) / Path(entry["file"]).name for name, entry in provenance["maps"].items()}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise PlanmapsError(f"{folder} holds no finished maps: its {PROVENANCE_FILE} can't be read.") from error
-        return cls({name: open_series(file) for name, file in files.items()}, provenance)
+        provenance, files = _record(Path(folder))
+        return cls({name: read_volume_file(file, padded=False) for name, file in files.items()}, provenance)
 
 
 class MapSink:
     """Takes slabs from any thread. Get one from `map_sink`; `maps` is filled when that block ends."""
 
-    def __init__(self, stores: Mapping[str, np.ndarray | NrrdWriter], provenance: dict[str, Any]) -> None:
+    def __init__(self, stores: Mapping[str, np.ndarray | BlockWriter], provenance: dict[str, Any]) -> None:
         self._stores, self.provenance, self.maps = stores, provenance, Maps()
 
     def write(self, name: str, start: int, slab: np.ndarray) -> None:
         store = self._stores[name]
         if store.dtype.kind != "f" and slab.dtype.kind == "f":
             slab = np.rint(slab)
-        if isinstance(store, NrrdWriter):
+        if isinstance(store, BlockWriter):
             store.write(start, slab)
         else:
             store[start : start + len(slab)] = slab
@@ -116,20 +115,46 @@ def map_sink(grid: Grid, quantities: Mapping[str, str], output: Output | PathTex
     output = output if isinstance(output, Output) else Output(output)
     files = {name: f"{name}.{output.format}" for name in quantities}
     refuse_existing([Path(output.folder) / file for file in (*files.values(), PROVENANCE_FILE)], output.overwrite)
-    with new_folder(output.folder, output.overwrite) as stage:
+    voxel_bytes = sum(np.dtype(QUANTITIES[key].dtype).itemsize for key in quantities.values())
+    refuse_full_disk(output.folder, math.prod(grid.size) * voxel_bytes)
+    with new_folder(output.folder, output.overwrite, _earlier_maps(output)) as stage:
         writers = {
-            name: NrrdWriter(stage / f"{name}.nrrd", grid, QUANTITIES[key].dtype, {QUANTITY_KEY: key})
+            name: volume_writer(
+                stage / files[name].removesuffix(".gz"), grid, QUANTITIES[key].dtype, {QUANTITY_KEY: key}
+            )
             for name, key in quantities.items()
         }
         sink = MapSink(writers, provenance)
         yield sink
         for name, writer in writers.items():
             provenance["maps"][name]["file"] = files[name]
-            if output.format != "nrrd":
-                sitk.WriteImage(_labelled(sitk.ReadImage(writer.path), quantities[name]), stage / files[name])
-                writer.path.unlink()
+            if output.format.endswith(".gz"):
+                _compress(writer.path, stage / files[name])
         (stage / PROVENANCE_FILE).write_text(json.dumps(provenance, indent=2, allow_nan=False), encoding="utf-8")
     sink.maps = Maps.open(output.folder)
+
+
+def _record(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The provenance of the maps in `folder`, and the file of each."""
+    try:
+        provenance = json.loads((folder / PROVENANCE_FILE).read_text(encoding="utf-8"))
+        return provenance, {name: folder / Path(entry["file"]).name for name, entry in provenance["maps"].items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PlanmapsError(f"{folder} holds no finished maps: its {PROVENANCE_FILE} can't be read.") from error
+
+
+def _earlier_maps(output: Output) -> list[Path]:
+    """Left beside a new result, say in another format, they would pass for part of it."""
+    try:
+        return list(_record(Path(output.folder))[1].values()) if output.overwrite else []
+    except PlanmapsError:
+        return []
+
+
+def _compress(plain: Path, packed: Path) -> None:
+    with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+        shutil.copyfileobj(source, target)
+    plain.unlink()
 
 
 def _held(name: str, grid: Grid, voxels: np.ndarray, quantity: str) -> Series:

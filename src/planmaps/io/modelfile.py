@@ -2,18 +2,37 @@
 
 import hashlib
 import json
+import math
+import tokenize
 import zipfile
+import zlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from planmaps.errors import PlanmapsError
+from planmaps.io.limits import MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
 from planmaps.io.output import PathText, new_file
 from planmaps.version import __version__
 
 FORMAT = "planmaps-model"
 FORMAT_VERSION = 1
+_DAMAGE = (
+    OSError,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    SyntaxError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 
 
 @dataclass(frozen=True)
@@ -40,18 +59,50 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: PathText) -> "ModelFile":
+        if not Path(path).is_file():
+            raise PlanmapsError(f"The model {path} {'is not a file' if Path(path).exists() else 'does not exist'}.")
         try:
             with zipfile.ZipFile(path) as archive:
-                manifest = json.loads(archive.read("manifest.json"))
-                if manifest.pop("format") != FORMAT:
-                    raise KeyError("format")
-                version, product = manifest.pop("format_version"), manifest.pop("product_version")
-                names = [name for name in archive.namelist() if name.endswith(".npy") and version <= FORMAT_VERSION]
-                arrays = {name.removesuffix(".npy"): np.load(archive.open(name), allow_pickle=False) for name in names}
-        except FileNotFoundError:
-            raise PlanmapsError(f"The model {path} does not exist.") from None
-        except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
-            raise PlanmapsError(f"{path} is not a planmaps model, or is damaged.") from error
-        if version > FORMAT_VERSION:
-            raise PlanmapsError(f"{path} was made by planmaps {product}, which is newer than this one. Upgrade.")
-        return cls(manifest, arrays)
+                manifest = _manifest(archive, path)
+                entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+                return cls(manifest, {entry.filename.removesuffix(".npy"): _array(archive, entry) for entry in entries})
+        except (PlanmapsError, PermissionError):
+            raise
+        except _DAMAGE as error:
+            raise PlanmapsError(
+                f"{path} is not a planmaps model, or is truncated or damaged. Copy it again, or fit the model again."
+            ) from error
+
+
+def _manifest(archive: zipfile.ZipFile, path: PathText) -> dict[str, Any]:
+    unpacked_bytes = sum(entry.file_size for entry in archive.infolist())
+    if unpacked_bytes > MAX_MODEL_BYTES or archive.getinfo("manifest.json").file_size > MAX_MANIFEST_BYTES:
+        raise PlanmapsError(
+            f"{path} unpacks to {unpacked_bytes >> 20:,} MiB. The limits for a model are {MAX_MODEL_BYTES >> 20:,} "
+            f"MiB in all and {MAX_MANIFEST_BYTES >> 20} MiB for its manifest."
+        )
+    with archive.open("manifest.json") as file:
+        manifest = json.loads(file.read(MAX_MANIFEST_BYTES), parse_constant=int)  # int refuses NaN and Infinity
+    if manifest.pop("format") != FORMAT:
+        raise KeyError("format")
+    version, product = manifest.pop("format_version"), manifest.pop("product_version")
+    if version > FORMAT_VERSION:
+        raise PlanmapsError(f"{path} was made by planmaps {product}, which is newer than this one. Upgrade.")
+    if not (
+        isinstance(manifest["job"], str)
+        and isinstance(manifest["method"], str)
+        and isinstance(manifest["settings"], dict)
+    ):
+        raise TypeError("manifest")
+    return manifest
+
+
+def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    """numpy would allocate whatever size the array's header claims, so that is checked first."""
+    with archive.open(entry) as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        if file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
+            raise ValueError(entry.filename)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

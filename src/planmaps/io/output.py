@@ -1,5 +1,7 @@
 """Outputs appear whole or not at all, and replace nothing unasked."""
 
+import errno
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,24 +13,25 @@ from planmaps.errors import PlanmapsError
 
 PathText = str | PathLike[str]
 
+STAGE_PREFIX = ".partial-"
+PROVENANCE_FILE = "provenance.json"
+"""A folder of maps is finished when, and only when, it has this file."""
+
 
 def refuse_existing(paths: Iterable[PathText], overwrite: bool = False) -> None:
     """Call this before long work too, so that the refusal doesn't come at its end."""
     for path in map(Path, paths):
-        if path.exists() and not overwrite:
+        if os.path.lexists(path) and not overwrite:
             raise PlanmapsError(f"{path} already exists. Choose another output, or ask to overwrite (--overwrite).")
 
 
-@contextmanager
-def _staging(near: Path) -> Iterator[Path]:
-    """A hidden folder on the file system of `near`, gone afterwards."""
-    near = near.absolute()
-    stage = next(path for path in (near, *near.parents) if path.is_dir()) / f".partial-{uuid.uuid4().hex[:12]}"
-    stage.mkdir()
-    try:
-        yield stage
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+def refuse_full_disk(near: PathText, needed_bytes: int) -> None:
+    free_bytes = shutil.disk_usage(_nearest_folder(Path(near))).free
+    if needed_bytes > free_bytes:
+        raise PlanmapsError(
+            f"{near} needs {needed_bytes / 2**20:,.0f} MiB, and its disk has only {free_bytes / 2**20:,.0f} MiB of "
+            "space left. Make room, or choose another output."
+        )
 
 
 @contextmanager
@@ -38,27 +41,83 @@ def new_file(path: PathText, overwrite: bool = False) -> Iterator[Path]:
     if target.is_dir():
         raise PlanmapsError(f"{target} is a folder; give the name of a file.")
     refuse_existing([target], overwrite)
-    with _staging(target.parent) as stage:
+    with _staging(target, target.parent) as stage:
         yield stage / target.name
-        refuse_existing([target], overwrite)
+        with (stage / target.name).open("r+b") as file:
+            os.fsync(file.fileno())
         target.parent.mkdir(parents=True, exist_ok=True)
+        refuse_existing([target], overwrite)
         (stage / target.name).replace(target)
 
 
 @contextmanager
-def new_folder(path: PathText, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a folder to fill; what it holds moves to `path` if the block ends well. Other files there stay."""
+def new_folder(path: PathText, overwrite: bool = False, obsolete: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a folder to fill; what it holds moves to `path` if the block ends well.
+
+    Other files there stay, save for the `obsolete` ones of the result that is replaced.
+    """
     target = Path(path)
     if target.exists() and not target.is_dir():
         raise PlanmapsError(f"{target} is a file; give the name of a folder.")
-    with _staging(target) as stage:
+    with _staging(target, target) as stage:
         yield stage
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             stage.rename(target)
             return
-        moves = {file: target / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
+        files = sorted((file for file in stage.rglob("*") if file.is_file()), key=_marks_the_end)
+        moves = {file: target / file.relative_to(stage) for file in files}
         refuse_existing(moves.values(), overwrite)
-        for file, destination in moves.items():
+        if folders := [destination for destination in moves.values() if destination.is_dir()]:
+            raise PlanmapsError(f"{folders[0]} is a folder, where a file of the result belongs. Choose another output.")
+        replaced = [file for file in {*moves.values(), *obsolete} if file.is_file()]
+        _swap(sorted(replaced, key=_marks_the_end, reverse=True), moves, target)
+
+
+def _swap(replaced: list[Path], moves: dict[Path, Path], target: Path) -> None:
+    """All old files step aside before any new one comes, so old and new are never seen together.
+
+    A failure undoes every move. After a kill, the old files are in a folder `.partial-*-replaced`.
+    """
+    aside = target / f"{STAGE_PREFIX}{uuid.uuid4().hex[:12]}-replaced"
+    steps = [*((file, aside / file.relative_to(target)) for file in replaced), *moves.items()]
+    done = []
+    try:
+        for source, destination in steps:
             destination.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(destination)
+            done.append((source, destination))
+            source.replace(destination)
+    except BaseException:
+        for source, destination in reversed(done):
+            if not source.exists():
+                destination.replace(source)
+        shutil.rmtree(aside, ignore_errors=True)
+        raise
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def _marks_the_end(file: Path) -> bool:
+    return file.name == PROVENANCE_FILE
+
+
+@contextmanager
+def _staging(target: Path, near: Path) -> Iterator[Path]:
+    """A hidden folder on the file system of `near`, gone afterwards."""
+    stage = _nearest_folder(near) / f"{STAGE_PREFIX}{uuid.uuid4().hex[:12]}"
+    try:
+        stage.mkdir()
+        yield stage
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and str(stage) not in str(error.filename):
+            raise
+        raise PlanmapsError(f"{target} can't be written: {error.strerror}. Nothing was changed.") from error
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _nearest_folder(path: Path) -> Path:
+    path = path.absolute()
+    nearest = next(one for one in (path, *path.parents) if one.exists())
+    if not nearest.is_dir():
+        raise PlanmapsError(f"{nearest} is a file, so nothing can be written below it. Choose another output.")
+    return nearest

@@ -23,6 +23,16 @@ QUANTITIES = {
     "pseudo-ct": Quantity("Pseudo-CT", "[hnsf'U]", (-500.0, 1500.0), "int16"),
     "hu-uncertainty": Quantity("Standard uncertainty of HU (k = 1)", "[hnsf'U]", (0.0, 500.0)),
     "ape": Quantity("Absolute percentage error", "%", (0.0, 10.0)),
+    "difference": Quantity("Estimate minus reference", "1", (-0.1, 0.1)),
+    "hu-difference": Quantity("Estimate minus reference", "[hnsf'U]", (-500.0, 500.0)),
+    "classes": Quantity("Tissue classes", "1", (0.0, 4.0), "uint8"),
+    "wet": Quantity("Water-equivalent thickness", "mm", (0.0, 250.0)),
+    "wet-difference": Quantity("WET difference", "mm", (-5.0, 5.0)),
+    "wet-difference-percent": Quantity("Relative WET difference", "%", (-3.5, 3.5)),
+    "dose": Quantity("Dose", "Gy", (0.0, 70.0)),
+    "dose-difference": Quantity("Dose difference", "Gy", (-3.0, 3.0)),
+    "gamma": Quantity("Gamma index (-1 where not evaluated)", "1", (0.0, 2.0)),
+    "chi": Quantity("Chi index", "1", (-2.0, 2.0)),
     "flags": Quantity("Flags", "1", (0.0, 1.0), "uint16"),
 }
 

@@ -1,40 +1,167 @@
 """The one door through which volumes come in."""
 
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
-from planmaps.io.acquisition import HEADER_KEY, Acquisition
+from planmaps.io.acquisition import Acquisition
+from planmaps.io.folders import files_below
 from planmaps.io.grid import Grid
-from planmaps.io.quantities import QUANTITY_KEY
+from planmaps.io.output import PathText, new_file
+from planmaps.io.quantities import QUANTITIES
+from planmaps.io.rawfile import three_axes
+from planmaps.io.roles import KEV, NOT_VOLUMES, Choice, check_role, label_pairs, plain
 from planmaps.io.series import Series
+from planmaps.io.units import finite, in_units
+from planmaps.io.volume_files import is_volume_file, placed, read_volume_file, volume_writer, with_fields
 
 Volume = str | PathLike[str] | sitk.Image | Series
 """A volume file, a DICOM folder, an image or an opened series."""
 
+_ROLES_IN_FILE_NAMES = {
+    "low": "low",
+    "high": "high",
+    "rho_e": "rho[ _-]?e",
+    "zeff": "z[ _-]?eff",
+    "mr": "mri?|t1w?",
+    "ct": "ct",
+}
+
+
+@dataclass(frozen=True)
+class _Found:
+    """Something in a folder, not yet opened."""
+
+    name: str
+    acquisition: Acquisition
+    description: str
+    open: Callable[[Acquisition, str | None], Series]
+
 
 def open_series(volume: Volume, role: str | None = None) -> Series:
-    """Open a volume. `role` (low, high, rho_e, zeff, vmi, ct, mr) says what it is wanted as."""
+    """Open a volume. `role` (low, high, rho_e, zeff, vmi, vmi_70, ct, mr) says what it is wanted as.
+
+    The role picks the series in a folder that holds several, refuses one that is known to be something else, and
+    brings electron density and Zeff to their units. `PATH#2` names the second series that `planmaps info` lists.
+    """
     if isinstance(volume, Series):
-        return volume
-    if isinstance(volume, sitk.Image):
-        return _from_image(volume, f"the {role or 'given'} image")
-    path = Path(volume)
-    if not path.exists():
-        raise PlanmapsError(f"{path} does not exist.")
-    return _from_image(
-        sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(path) if path.is_dir() else path), str(path)
-    )
+        series = volume
+    elif isinstance(volume, sitk.Image):
+        series = _from_image(volume, f"the {role or 'given'} image", role)
+    else:
+        choice = Choice.parse(volume)
+        found = choice.among(_contents(choice.path), role)
+        record = choice.overrule(found.acquisition)
+        check_role(found.name, record, role)
+        series = found.open(record, role)
+    if series.problem:
+        raise PlanmapsError(series.problem)
+    check_role(series.name, series.acquisition, role)
+    if role and series.quantity in QUANTITIES and (series.quantity, role) != ("pseudo-ct", "ct"):
+        raise PlanmapsError(f"{series.name} is a result of planmaps ({QUANTITIES[series.quantity].title}), not a scan.")
+    kind = plain(role) if role else None
+    if role is None and (series is volume or series.quantity):
+        return series
+    return in_units(finite(series, kind), kind)
 
 
-def _from_image(image: sitk.Image, name: str) -> Series:
-    header = {key: image.GetMetaData(key) for key in (HEADER_KEY, QUANTITY_KEY) if image.HasMetaDataKey(key)}
-    return Series(
-        name,
-        Grid.of(image),
-        lambda start, stop: sitk.GetArrayViewFromImage(image)[start:stop].copy(),
-        Acquisition.from_json(header.get(HEADER_KEY, "{}")),
-        quantity=header.get(QUANTITY_KEY),
-    )
+def find_series(path: PathText) -> list[Series]:
+    """Everything in a folder, each with its role. What can't be read as a volume has a `problem` that says why."""
+    return [_listed(found) for found in _contents(Path(path))]
+
+
+def write_series(series: Series, path: PathText, overwrite: bool = False) -> None:
+    """Write raw NRRD, from which `open_series` gets the acquisition record, the notes and the quantity back."""
+    if Path(path).suffix != ".nrrd":
+        raise PlanmapsError(f"{path} must end in .nrrd.")
+    with new_file(path, overwrite) as partial_file:
+        dtype = series.read(0, 1).dtype
+        writer = volume_writer(partial_file, series.grid, "u1" if dtype.kind == "b" else dtype, series.header_fields())
+        for start, slab in series.slabs():
+            writer.write(start, slab)
+
+
+def _contents(path: Path) -> list[_Found]:
+    """The DICOM stacks and objects at or below `path` or, where no stack is a volume, the volume files too."""
+    paths = files_below(path)
+    found = _dicom_contents([one for one in paths if not is_volume_file(one)], path)
+    if any(one.acquisition.role not in NOT_VOLUMES for one in found):
+        return found
+    files = [_file(one, by_name=one != path) for one in paths if is_volume_file(one)]
+    if path.is_file() and not files and not found:
+        raise PlanmapsError(f"{path} is not a DICOM, NRRD, NIfTI or MetaImage file. Unpack or convert it first.")
+    records = label_pairs([one.acquisition for one in files])
+    return found + [replace(one, acquisition=record) for one, record in zip(files, records, strict=True)]
+
+
+def _dicom_contents(paths: list[Path], root: Path) -> list[_Found]:
+    if not paths:
+        return []
+    from planmaps.io.dicom import Stack, stacks_in  # pydicom takes a while to import
+    from planmaps.io.dicom_files import read_headers
+
+    def open_stack(stack: Stack, record: Acquisition, _role: str | None) -> Series:
+        return replace(stack, acquisition=record).series()
+
+    stacks = stacks_in(read_headers(paths), str(root))
+    return [_Found(stack.name, stack.acquisition, stack.description, partial(open_stack, stack)) for stack in stacks]
+
+
+def _file(path: Path, by_name: bool) -> _Found:
+    """With `by_name`, as one of a folder's files, a name such as low.nrrd or 70keV.nii gives it a role."""
+
+    def open_file(record: Acquisition, role: str | None) -> Series:
+        series = read_volume_file(path, padded=role not in (None, "mr"))
+        return replace(series, acquisition=record, description=path.name)
+
+    try:
+        series = read_volume_file(path, padded=False)
+    except PlanmapsError:  # told when it is opened, so that it doesn't stand in the way of the folder's other files
+        return _Found(str(path), Acquisition(), path.name, open_file)
+    record, stem = series.acquisition, path.name.split(".")[0]
+    if by_name and record.role is None and series.quantity is None:
+        kev = KEV.search(stem) or re.search(r"vmi[ _-]?(\d{2,3})", stem, re.I)
+        named = (
+            role
+            for role, words in _ROLES_IN_FILE_NAMES.items()
+            if re.search(rf"(?<![a-z])({words})(?![a-z])", stem, re.I)
+        )
+        if role := "vmi" if kev else next(named, None):
+            energy = float(kev[1].replace(",", ".")) if kev else None
+            record = replace(record, role=role, kev=energy, role_evidence="its file name")
+    return _Found(str(path), record, path.name, open_file)
+
+
+def _listed(found: _Found) -> Series:
+    try:
+        return found.open(found.acquisition, found.acquisition.role)
+    except PlanmapsError as error:
+        problem = str(error)
+
+    def refuse(_start: int, _stop: int) -> np.ndarray:
+        raise PlanmapsError(problem)
+
+    nowhere = Grid((0, 0, 0), (1.0, 1.0, 1.0))
+    return Series(found.name, nowhere, refuse, found.acquisition, description=found.description, problem=problem)
+
+
+def _from_image(image: sitk.Image, name: str, role: str | None) -> Series:
+    size = three_axes(name, image.GetSize(), image.GetNumberOfComponentsPerPixel())
+    if image.GetDimension() != 3:
+        image = sitk.JoinSeries([image]) if image.GetDimension() == 2 else image[:, :, :, 0]
+    grid = Grid.of(image)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        return sitk.GetArrayViewFromImage(image)[start:stop].copy()
+
+    series = placed(name, size, grid.axes_mm, np.array(grid.origin_mm), read, role not in (None, "mr"))
+    if series.grid.matches(grid, 1e-6):
+        series = replace(series, grid=grid)
+    return with_fields(series, {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()})

@@ -1,0 +1,170 @@
+"""Finding DICOM files, and reading their headers quickly: a value is converted only when it is asked for."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pydicom
+from pydicom.datadict import dictionary_VR, tag_for_keyword
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.filereader import read_partial
+from pydicom.multival import MultiValue
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.folders import files_below, is_dicom
+
+PIXEL_DATA = 0x7FE00010
+_PIXEL_TAGS = {0x7FE00008, 0x7FE00009, PIXEL_DATA}
+_TEXT_VRS = {"CS", "DS", "IS", "LO", "LT", "PN", "SH", "ST", "UI"}
+
+
+@cache
+def _entry(keyword: str) -> tuple[int, str]:
+    tag = tag_for_keyword(keyword)
+    if tag is None:
+        raise KeyError(keyword)
+    return tag, dictionary_VR(tag)
+
+
+@dataclass(frozen=True)
+class Header:
+    """Attributes by keyword. One that is absent, empty or unreadable gives "", () or None."""
+
+    elements: Mapping[int, Any]
+    encodings: Any = None
+
+    @classmethod
+    def of(cls, dataset: pydicom.Dataset) -> "Header":
+        return cls({int(tag): element for tag, element in dataset.items()}, dataset.original_character_set or None)
+
+    def __contains__(self, keyword: str) -> bool:
+        return _entry(keyword)[0] in self.elements
+
+    def text(self, keyword: str) -> str:
+        """Several values are joined by backslashes."""
+        tag, vr = _entry(keyword)
+        return self.text_at(tag, vr in _TEXT_VRS)
+
+    def text_at(self, tag: int, stored_as_text: bool = True) -> str:
+        element = self.elements.get(tag)
+        if element is None:
+            return ""
+        value = element.value
+        if not (stored_as_text and isinstance(value, bytes) and value.isascii()):
+            value = self._converted(element)
+        if isinstance(value, bytes):
+            return value.decode(errors="replace").strip(" \0")
+        if isinstance(value, MultiValue | list):
+            return "\\".join(map(str, value))
+        return "" if value is None else str(value).strip()
+
+    def numbers(self, keyword: str) -> tuple[float, ...]:
+        try:  # some exporters write the decimal comma of their locale
+            return tuple(map(float, self.text(keyword).replace(",", ".").split("\\")))
+        except ValueError:
+            return ()
+
+    def number(self, keyword: str) -> float | None:
+        return next(iter(self.numbers(keyword)), None)
+
+    def word(self, keyword: str) -> int | None:
+        """A US or SS value, as its 16 bits."""
+        element = self.elements.get(_entry(keyword)[0])
+        value = getattr(element, "value", None)
+        if isinstance(value, bytes) and value:
+            return int.from_bytes(value[:2], "little" if getattr(element, "is_little_endian", True) else "big")
+        return value & 0xFFFF if isinstance(value, int) else None
+
+    def items(self, keyword: str) -> list["Header"]:
+        return self._items(self.elements.get(_entry(keyword)[0]))
+
+    def with_items(self, sequences: Iterable[int], source: "Header") -> "Header":
+        """This header with the attributes of the first item of each of the `sequences` of `source` on top."""
+        elements = dict(self.elements)
+        for tag in sequences:
+            for item in source._items(source.elements.get(tag))[:1]:
+                elements.update(item.elements)
+        return Header(elements, self.encodings)
+
+    def _items(self, element: Any) -> list["Header"]:
+        value = None if element is None else self._converted(element)
+        return [Header.of(item) for item in value] if isinstance(value, pydicom.Sequence) else []
+
+    def _converted(self, element: Any) -> Any:
+        if not isinstance(element, RawDataElement):
+            return element.value
+        try:
+            with _lenient():
+                return convert_raw_data_element(element, encoding=self.encodings).value
+        except Exception:  # pydicom has no one error for a damaged value
+            return None
+
+
+@dataclass(frozen=True)
+class DicomFile:
+    path: Path
+    header: Header
+    """Empty if the file is too damaged to parse."""
+    syntax: str = ""
+    pixel_tag: int | None = None
+    pixel_offset: int = 0
+    pixel_bytes: int = 0
+    """How many the element claims."""
+    file_bytes: int = 0
+
+    def text(self, keyword: str) -> str:
+        return self.header.text(keyword)
+
+    def dataset(self, pixels: bool = False) -> pydicom.Dataset:
+        with _lenient():
+            return pydicom.dcmread(self.path, stop_before_pixels=not pixels, force=True)
+
+
+def dicom_files(path: str | os.PathLike[str]) -> list[DicomFile]:
+    """Every DICOM file at or below `path`, whatever its name."""
+    return read_headers(files_below(Path(path)))
+
+
+def read_headers(paths: Iterable[Path]) -> list[DicomFile]:
+    """Those of `paths` that are DICOM."""
+    with _lenient():
+        return [file for file in map(_read_header, paths) if file is not None]
+
+
+def _read_header(path: Path) -> DicomFile | None:
+    pixels: list[int] = []
+
+    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
+        if tag >> 16 == 0x7FE0 and int(tag) in _PIXEL_TAGS:
+            pixels[:] = int(tag), file.tell(), length
+            return True
+        return False
+
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise PlanmapsError(f"{path} can't be read: {error.strerror}.") from error
+    with file:
+        if not is_dicom(file):
+            return None
+        try:
+            dataset = read_partial(file, at_pixels, force=True)
+        except Exception:  # pydicom has no one error for a damaged file
+            return DicomFile(path, Header({}))
+        implicit, little = dataset.original_encoding
+        guess = pydicom.uid.ImplicitVRLittleEndian if implicit or little else pydicom.uid.ExplicitVRBigEndian
+        syntax = Header.of(dataset.file_meta).text("TransferSyntaxUID") or guess
+        tag, offset, length = pixels or (None, 0, 0)
+        return DicomFile(path, Header.of(dataset), syntax, tag, offset, length, os.fstat(file.fileno()).st_size)
+
+
+@contextmanager
+def _lenient() -> Iterator[None]:
+    """pydicom warns of every departure from the standard; those that matter are checked here instead."""
+    with warnings.catch_warnings(action="ignore"):
+        yield
