@@ -153,7 +153,7 @@ def _panel(plane: Plane, pixels: np.ndarray, per_mm: float, overlays: Sequence[O
     if min(width, height) > 40:
         for letter, (x, y) in zip(plane.letters, [(8, height / 2), (width / 2, 9)], strict=False):
             marks.append(Text(x, y, letter, "middle", 10, "#fff", halo=True))
-        bar_mm, label = ticks(0, 50 / per_mm, 2)[1]
+        bar_mm, label = ticks(0, 50 / per_mm, 3)[1]
         bar = [(6, height - 6), (6 + bar_mm * per_mm, height - 6)]
         marks += [Stroke(bar, "#000", 3.5), Stroke(bar, "#fff", 1.5)]
         marks.append(Text(6, height - 15, f"{label} mm", size=9, colour="#fff", halo=True))
