@@ -9,6 +9,7 @@ from planmaps.errors import PlanmapsError
 if TYPE_CHECKING:
     from planmaps.io.beams import Beam
     from planmaps.io.structure import Structure
+    from planmaps.physics.stopping import Protons
 
 
 def register(commands: Any) -> None:
@@ -120,20 +121,24 @@ def r80(args: Namespace) -> None:
     common.show(args, {"r80_mm": range_mm}, f"R80 {range_mm:.2f} mm")
 
 
-def slab(args: Namespace) -> None:
-    from planmaps.evaluate.slab import density_from_rsp, read_curve, slab_rsp
+def protons(args: Namespace) -> "Protons":
     from planmaps.options import options_of
-    from planmaps.physics.materials import built_in_material
     from planmaps.physics.stopping import Protons
 
     known, given = {option.name: option for option in options_of(Protons)}, common.settings(args)
     if unknown := given.keys() - known.keys():
         raise PlanmapsError(f"There is no option {unknown.pop()}. There are: {', '.join(known)}.")
-    protons = Protons(**{name: known[name].checked(text) for name, text in given.items()})
+    return Protons(**{name: known[name].checked(text) for name, text in given.items()})
+
+
+def slab(args: Namespace) -> None:
+    from planmaps.evaluate.slab import density_from_rsp, read_curve, slab_rsp
+    from planmaps.physics.materials import built_in_material
+
     rsp = slab_rsp(read_curve(args.open), read_curve(args.slab), args.thickness, in_water=args.in_water)
     result = {"rsp": rsp, "wet_mm": rsp * args.thickness}
     text = f"RSP {rsp:.4f}, WET {rsp * args.thickness:.2f} mm; 0.5 mm of range is {0.5 / args.thickness:.3f} in RSP"
     if args.material:
-        result["density_g_cm3"] = density_from_rsp(rsp, built_in_material(args.material), protons)
-        text += f"\nDensity {result['density_g_cm3']:.4f} g/cm3 for {protons.energy_mev:g} MeV protons"
+        result["density_g_cm3"] = density_from_rsp(rsp, built_in_material(args.material), protons(args))
+        text += f"\nDensity {result['density_g_cm3']:.4f} g/cm3 for {protons(args).energy_mev:g} MeV protons"
     common.show(args, result, text)

@@ -79,7 +79,7 @@ def gamma(
     plane: Plane | None = None,
     progress: Progress = silent,
 ) -> DoseComparison:
-    """The gamma index at the reference's voxels. With a `plane`, both doses are cut there and the search stays in it."""
+    """The gamma index at the reference's voxels. With a `plane`, the search stays within that cut of both."""
     pair = _Pair(reference, evaluated, criteria, plane)
     grid = pair.evaluated.grid
     points = grid.indices(pair.reference.grid.points_mm(np.argwhere(pair.counted)[:, ::-1])).round(5)
@@ -138,20 +138,21 @@ class _Pair:
         elif 1 in evaluated.grid.size and 1 not in reference.grid.size:
             self.reference = _on(reference, evaluated.grid)
             self.warnings.append(f"{evaluated.name} is one plane, so the reference was cut there.")
-        self.counted = self._counted(reference, evaluated)
+        self.counted = self._counted(reference, evaluated, plane)
         self.warnings += refuse_mixed_units(reference, evaluated)
         self.wanted = self.reference.values[self.counted]
         full = self.wanted if criteria.local else np.full_like(self.wanted, self.criteria.normalisation_gy)
         self.tolerance = full * np.float32(criteria.dose_percent / 100)
 
-    def _counted(self, reference: Dose, evaluated: Dose) -> np.ndarray:
+    def _counted(self, reference: Dose, evaluated: Dose, plane: Plane | None) -> np.ndarray:
         grid, values = self.reference.grid, self.reference.values
         cutoff_gy = self.criteria.normalisation_gy * self.criteria.cutoff_percent / 100
         above = values > 0 if self.criteria.local and cutoff_gy == 0 else values >= cutoff_gy
         beyond = outside(evaluated.grid, grid)
         counted = above & ~beyond(0, grid.size[2]) if beyond else above
         if not above.any() and not np.isnan(values).all():
-            raise PlanmapsError(f"No point of {reference.name} reaches the cutoff of {cutoff_gy:.4g} Gy there.")
+            where = " in the {} plane at {:g} mm".format(*plane) if plane else ""
+            raise PlanmapsError(f"No point of {reference.name}{where} reaches the cutoff of {cutoff_gy:.4g} Gy.")
         if not counted.any():
             raise PlanmapsError(
                 f"The doses don't overlap where the reference is above the cutoff: {_extent(reference)}, and "

@@ -1,9 +1,11 @@
 """HU look-up tables: the single-energy conversion from CT numbers to stopping power."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +24,7 @@ _RSP_COLUMN = re.compile(r"(rsp|spr|rlsp|(relative[ _-])?stopping[ _-]power)(?![
 
 # The CT numbers that sort inserts into lung, fat, soft tissue and bone, and the stretch that each line covers.
 _GROUP_LIMITS_HU = (-250.0, -20.0, 140.0)
-_LUNG_HU, _FAT_HU, _SOFT_HU, _BONE_HU = (-950.0, -250.0), (-130.0, -30.0), (0.0, 100.0), (180.0, 3071.0)
+_LUNG_HU, _FAT_HU, _SOFT_HU, _BONE_HU = (-950.0, -250.0), (-130.0, -30.0), (0.0, 80.0), (250.0, 3071.0)
 _SHORT_SPAN_HU = 30.0  # inserts closer together than this say little about a slope
 
 
@@ -104,6 +106,16 @@ class Hlut:
         knots_hu = [-1024.0, AIR_HU, *(end for ends, _ in stretches for end in ends)]
         knots_rsp = [AIR_RSP, AIR_RSP, *(np.polyval(line, end) for ends, line in stretches for end in ends)]
         return cls(tuple(knots_hu), tuple(np.maximum.accumulate(knots_rsp).round(4)), "The fitted look-up table")
+
+
+def held_out_rows(names: Sequence[str], hu: np.ndarray, rsp: np.ndarray) -> list[dict[str, Any]]:
+    """Each insert's error under a table fitted without any insert of its name."""
+    rows = []
+    for name, own_hu, own_rsp in zip(names, hu.tolist(), rsp.tolist(), strict=True):
+        others = np.array(names) != name
+        error = 100 * (float(Hlut.fit(hu[others], rsp[others])(own_hu)) / own_rsp - 1) if others.sum() > 1 else None
+        rows.append({"insert": name, "hu": own_hu, "rsp": own_rsp, "held_out_error_percent": error})
+    return rows
 
 
 def _line(points: np.ndarray, expected_slope: float) -> tuple[float, float]:

@@ -30,7 +30,10 @@ def rsp_series(volume: Volume, hlut: Table = None) -> Series:
     else:
         if labelled_rsp:
             evidence, table = series.acquisition.role_evidence, Hlut.load(SCALED_RSP)
-            notes.append(f"{series.name} was read as 1000 x (RSP - 1), not through a look-up table: {evidence}.")
+            notes.append(
+                f"{series.name} was read as 1000 x (RSP - 1), not through a look-up table: {evidence}. "
+                "If it is a CT, write #ct after its path."
+            )
         notes += _convert(values, series.name, table, low)
     return replace(series, read=lambda start, stop: values[start:stop], notes=tuple(notes), quantity="rsp")
 
@@ -52,5 +55,5 @@ def _convert(values: np.ndarray, name: str, table: Hlut | None, lowest_hu: float
     above = np.count_nonzero(values > table.hu[-1])
     for plane in values:
         plane[...] = table(plane)
-    beyond = f"{above} voxels of {name} lie above the table's end, {table.hu[-1]:g} HU, and got its RSP of {table.rsp[-1]:g}."
-    return [beyond] if above else []
+    end = f"{table.hu[-1]:g} HU, and got its RSP of {table.rsp[-1]:g}"
+    return [f"{above} voxels of {name} lie above the table's end, {end}."] if above else []

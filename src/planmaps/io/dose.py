@@ -11,6 +11,7 @@ import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
+from planmaps.io.limits import check_size
 from planmaps.io.resample import between_slices
 from planmaps.io.rt_objects import only_one, rt_dataset, rt_files
 from planmaps.io.series import Series
@@ -82,6 +83,7 @@ def _rtdose(file: Path) -> Dose:
     with rt_dataset(file) as dataset:
         if "PixelData" not in dataset or dataset.get("DoseType") == "ERROR":
             raise PlanmapsError(f"{file} holds no dose grid, only histograms or dose errors. Export the dose itself.")
+        check_size(str(file), (dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1)))
         stored = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
         values = stored.astype(np.float32) * np.float32(float(dataset.DoseGridScaling))
         along_row, along_column = np.array(dataset.ImageOrientationPatient, float).reshape(2, 3)

@@ -1,0 +1,118 @@
+"""A map as the plainest CT series there is: single frames, uncompressed, 16 bits, one rescale."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.valuerep import format_number_as_ds
+
+from planmaps.io.export_source import Source
+from planmaps.io.quantities import QUANTITY_KEY
+from planmaps.io.series import Series
+from planmaps.progress import Progress
+from planmaps.version import __version__
+
+LOWEST, HIGHEST = -1024, 31743
+"""CT numbers that can be stored. The stored values stay below 2**15, for readers that take them as signed."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a quantity appears as CT numbers, and how the series is labelled."""
+
+    station: str
+    description: str
+    table_column: str | None
+    """Of the table that turns the CT numbers back; None if they are real HU."""
+    series_number: int
+
+    def ct_numbers(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.rint(1000 * (values - 1) if self.table_column else values))
+
+
+ENCODINGS = {
+    "pseudo-ct": Encoding("PLANMAPS_PCT", "Pseudo-CT from MR, research use only", None, 9001),
+    "rsp": Encoding("PLANMAPS_RSP", "RSP map, NOT A CT: 1000 x (RSP - 1), use its own table", "rsp", 9002),
+    "density": Encoding(
+        "PLANMAPS_DENSITY", "Mass density, NOT A CT: 1000 x (g/cm3 - 1), use its own table", "mass_density_g_cm3", 9003
+    ),
+}
+
+
+def decimals(values: Iterable[float]) -> list[str]:
+    """As DICOM decimal strings, which may have 16 characters at most."""
+    return [format_number_as_ds(round(float(value), 9) + 0.0) for value in values]
+
+
+def labels(quantity: str) -> dict[str, str]:
+    """Attributes that say what a series is, and what made it."""
+    return {
+        "SeriesDescription": ENCODINGS[quantity].description,
+        "StationName": ENCODINGS[quantity].station,
+        "ImageComments": f"{QUANTITY_KEY}={quantity}; research use only",
+    }
+
+
+def write_ct_series(series: Series, quantity: str, source: Source, folder: Path, progress: Progress) -> str:
+    """Returns the new series' UID."""
+    dataset, grid = ct_header(series, quantity, source), series.grid
+    for start, slab in series.slabs():
+        progress(start / grid.size[2], "Writing slices")
+        stored = (ENCODINGS[quantity].ct_numbers(slab.astype(np.float32)).clip(LOWEST, HIGHEST) - LOWEST).astype("<u2")
+        for index, plane in enumerate(stored, start):
+            position_mm = grid.points_mm([0, 0, index])
+            dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid(None)
+            dataset.InstanceNumber = index + 1
+            dataset.ImagePositionPatient, dataset.SliceLocation = decimals(position_mm), decimals(position_mm)[2]
+            dataset.add_new("PixelData", "OW", plane.tobytes())
+            dataset.save_as(folder / f"CT{index + 1:04}.dcm", enforce_file_format=True)
+    return str(dataset.SeriesInstanceUID)
+
+
+def ct_header(series: Series, quantity: str, source: Source) -> Dataset:
+    """Of the first slice."""
+    dataset, grid, encoding, now = source.dataset(), series.grid, ENCODINGS[quantity], datetime.now()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    dataset.update(labels(quantity))
+    for event in ("InstanceCreation", "Series", "Content"):
+        dataset.update({f"{event}Date": f"{now:%Y%m%d}", f"{event}Time": f"{now:%H%M%S}"})
+    dataset.update(
+        {
+            "SOPClassUID": uid.CTImageStorage,
+            "SOPInstanceUID": uid.generate_uid(None),
+            "Modality": "CT",
+            "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
+            "SeriesInstanceUID": uid.generate_uid(None),
+            "SeriesNumber": encoding.series_number,
+            "PatientPosition": source.patient_position,
+            "Laterality": None,
+            "Manufacturer": "planmaps",
+            "ManufacturerModelName": f"planmaps {quantity}",
+            "SoftwareVersions": __version__,
+            "DerivationDescription": encoding.description,
+            "KVP": None,
+            "AcquisitionNumber": 1,
+            "ImagePositionPatient": decimals(grid.origin_mm),
+            "ImageOrientationPatient": decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel()),
+            "PixelSpacing": decimals(grid.spacing_mm[1::-1]),
+            "SliceThickness": decimals(grid.spacing_mm)[2],
+            "Columns": grid.size[0],
+            "Rows": grid.size[1],
+            "SamplesPerPixel": 1,
+            "PhotometricInterpretation": "MONOCHROME2",
+            "BitsAllocated": 16,
+            "BitsStored": 16,
+            "HighBit": 15,
+            "PixelRepresentation": 0,
+            "RescaleIntercept": str(LOWEST),
+            "RescaleSlope": "1",
+            "RescaleType": "US" if encoding.table_column else "HU",
+            "WindowCenter": "40",
+            "WindowWidth": "400",
+        }
+    )
+    return dataset

@@ -1,0 +1,73 @@
+"""A map as a DICOM Parametric Map, which carries its real values and their unit."""
+
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+
+from planmaps.io.export_ct import ENCODINGS, ct_header, decimals, labels
+from planmaps.io.export_source import Source
+from planmaps.io.quantities import QUANTITIES
+from planmaps.io.series import Series
+from planmaps.version import __version__
+
+FILE = "parametric-map.dcm"
+
+
+def write_parametric_map(series: Series, quantity: str, source: Source, folder: Path) -> str:
+    """Returns the new series' UID."""
+    grid, kind = series.grid, QUANTITIES[quantity]
+    values = series.slab(0, grid.size[2])
+    mapping = hd.pm.RealWorldValueMapping(
+        lut_label=quantity.upper(),
+        lut_explanation=kind.title,
+        unit=hd.sr.CodedConcept(kind.unit, "UCUM", "no units" if kind.unit == "1" else kind.unit),
+        value_range=(float(values.min()), float(values.max())),
+        slope=1,
+        intercept=0,
+    )
+    spacing_mm = decimals(grid.spacing_mm)
+    positions_mm = (decimals(grid.points_mm([0, 0, index])) for index in range(grid.size[2]))
+    # highdicom takes the study from a source image, and would derive the frames from it if it lay on the first.
+    template = ct_header(series, quantity, source)
+    template.ImagePositionPatient = decimals(grid.points_mm([0, 0, -1]))
+    dataset = hd.pm.ParametricMap(
+        source_images=[template],
+        pixel_array=values,
+        series_instance_uid=hd.UID(),
+        series_number=ENCODINGS[quantity].series_number + 100,
+        sop_instance_uid=hd.UID(),
+        instance_number=1,
+        manufacturer="planmaps",
+        manufacturer_model_name=f"planmaps {quantity}",
+        software_versions=__version__,
+        device_serial_number="none",
+        contains_recognizable_visual_features=True,
+        real_world_value_mappings=[mapping],
+        window_center=sum(kind.window) / 2,
+        window_width=kind.window[1] - kind.window[0],
+        pixel_measures=hd.PixelMeasuresSequence(spacing_mm[1::-1], spacing_mm[2], spacing_mm[2]),
+        plane_orientation=hd.PlaneOrientationSequence(
+            "PATIENT", decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel())
+        ),
+        plane_positions=[hd.PlanePositionSequence("PATIENT", position_mm) for position_mm in positions_mm],
+    )
+    dataset.update(source.dataset())
+    _refer_to(source, dataset)
+    dataset.Laterality, dataset.PatientPosition = None, source.patient_position
+    dataset.update(labels(quantity) | {"SeriesDescription": f"{kind.title}, research use only"})
+    dataset.save_as(folder / FILE)
+    return str(dataset.SeriesInstanceUID)
+
+
+def _refer_to(source: Source, dataset: Dataset) -> None:
+    """Name the real source images, in place of the header that highdicom was given."""
+    references = []
+    for file in source.stack.files:
+        references.append(reference := Dataset())
+        reference.ReferencedSOPClassUID = file.text("SOPClassUID")
+        reference.ReferencedSOPInstanceUID = file.text("SOPInstanceUID")
+    dataset.SourceImageSequence = references
+    dataset.ReferencedSeriesSequence[0].SeriesInstanceUID = source.stack.files[0].text("SeriesInstanceUID")
+    dataset.ReferencedSeriesSequence[0].ReferencedInstanceSequence = references
