@@ -95,7 +95,7 @@ TABLE = [
     ),
     Row("dect", "cyclegan", "dect.cyclegan:CycleGAN", "Residual attention cycle-GAN", needs_torch=True),
     Row("pct", "patch", _FUSION, "Patch-weighted atlas fusion, corrected by the patient's MR", {"scheme": "patch"}),
-    Row("pct", "prgp", _FUSION, "Pattern recognition with a Gaussian process", {"scheme": "prgp"}),
+    Row("pct", "prgp", "pseudoct.atlas_fusion:PRGP", "Pattern recognition with a Gaussian process", {"scheme": "prgp"}),
     Row("pct", "mean", _FUSION, "The mean of the deformed atlases", {"scheme": "mean"}),
     Row("pct", "single", _FUSION, "One deformed atlas, the library's median", {"scheme": "single"}),
     Row("pct", "water", _FUSION, "Water inside the outline", {"scheme": "water"}),

@@ -32,6 +32,10 @@ def add_output(parser: ArgumentParser, metavar: str = "DIR", *, maps: bool = Fal
 def add_method(parser: ArgumentParser, job: str) -> None:
     names = ", ".join(row.name for row in rows(job))
     parser.add_argument("--method", metavar="M", help=f"{names} (default: the most accurate)")
+    add_settings(parser)
+
+
+def add_settings(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="OPTION=VALUE", help="a method's option; see `planmaps methods`"
     )

@@ -13,6 +13,21 @@ from planmaps.version import __version__
 
 # Modules of this package, each with `register(commands)`, in the order of the help text.
 COMMANDS = [
+    "demo",
+    "info",
+    "dect",
+    "pct",
+    "compare",
+    "range",
+    "hlut",
+    "gamma",
+    "dvh",
+    "recalculate",
+    "stats",
+    "report",
+    "export",
+    "batch",
+    "study",
     "methods",
 ]
 

@@ -1,0 +1,155 @@
+"""Motion between the channels of a scan: measured from the images, and corrected where it exceeds a millimetre."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from planmaps.dect.channels import AIR_HU, as_hu
+from planmaps.dect.field import on_grid
+from planmaps.errors import PlanmapsError
+from planmaps.io.grid import Grid
+from planmaps.io.series import PADDING_HU, Series
+from planmaps.progress import Progress
+
+MAX_SHIFT_MM = 1.0
+MAX_MOTION_MM = 40.0
+"""More than this is another set-up, and no motion."""
+_MAX_MISMATCH = 0.02
+_BLOCKS, _BLOCK_SLICES, _PIXEL_MM = 5, 6, 3.0
+_REGISTRATION_PIXEL_MM = 2.0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    shift_mm: float
+    """The largest rigid displacement of the body in any of the blocks of slices."""
+    mismatch: float
+    """The share of the body in which the two images show different things."""
+
+
+def align(channels: Mapping[str, Series], progress: Progress) -> tuple[dict[str, sitk.Transform], dict[str, Any]]:
+    """Transforms for the channels that moved against the first, and a record of what was measured."""
+    first, *others = [name for name in channels if name != "zeff"] or ["zeff"]
+    fixed, transforms, record = channels[first], {}, {}
+    fixed_blocks = _blocks(first, fixed) if others else []
+    for name in others:
+        found = _agreement(fixed_blocks, _blocks(name, on_grid(name, channels[name], fixed.grid)), fixed.grid)
+        shift_mm, corrected = found.shift_mm, found.shift_mm > MAX_SHIFT_MM or found.mismatch > _MAX_MISMATCH
+        note = f"The {name} channel lies within {shift_mm:.1f} mm of the {first} channel."
+        if corrected:
+            transforms[name], shift_mm = _registered(first, fixed, name, channels[name], progress)
+            moved = on_grid(name, channels[name], fixed.grid, transforms[name])
+            left = _agreement(fixed_blocks, _blocks(name, moved), fixed.grid)
+            if left.mismatch > _MAX_MISMATCH or left.shift_mm > MAX_SHIFT_MM or shift_mm > MAX_MOTION_MM:
+                raise PlanmapsError(
+                    f"The {first} and {name} channels don't show the same anatomy in the same pose: registration "
+                    f"moved it by {shift_mm:.1f} mm, and left a shift of {left.shift_mm:.1f} mm and a mismatch in "
+                    f"{left.mismatch:.0%} of the body. Give two series of one examination of one patient."
+                )
+            note = (
+                f"The {name} channel had moved by up to {shift_mm:.1f} mm against the {first} channel. "
+                f"It was registered; {left.shift_mm:.1f} mm remain."
+            )
+        record[name] = {"against": first, "shift_mm": round(shift_mm, 2), "corrected": corrected, "note": note}
+    if "rho_e" in transforms and "zeff" in channels:
+        transforms["zeff"] = transforms["rho_e"]
+    return transforms, record
+
+
+def _bin_factors(grid: Grid, pixel_mm: float) -> list[int]:
+    return [max(1, min(round(pixel_mm / d), n // 24)) for d, n in zip(grid.spacing_mm[:2], grid.size, strict=False)]
+
+
+def _binned(name: str, series: Series, start: int, stop: int, pixel_mm: float) -> np.ndarray:
+    """Slices in HU with larger pixels, NaN where there is no data."""
+    across, down = _bin_factors(series.grid, pixel_mm)
+    values = series.slab(start, stop)
+    values[values < PADDING_HU] = np.nan
+    values = np.clip(as_hu(name, values), AIR_HU, 2000)
+    rows, columns = values.shape[1] // down * down, values.shape[2] // across * across
+    values = sum(values[:, j:rows:down] for j in range(down))
+    return sum(values[:, :, i:columns:across] for i in range(across)) / np.float32(across * down)
+
+
+def _blocks(name: str, series: Series) -> list[np.ndarray]:
+    """A few smoothed blocks of neighbouring slices, spread along the scan."""
+    slices = series.grid.size[2]
+    if slices <= _BLOCKS * _BLOCK_SLICES * 1.2:
+        spans = [(0, slices)]
+    else:
+        starts = ((np.arange(_BLOCKS) + 0.5) * slices / _BLOCKS - _BLOCK_SLICES / 2).round().astype(int)
+        spans = [(start, start + _BLOCK_SLICES) for start in starts]
+    blocks = []
+    for start, stop in spans:
+        block = _binned(name, series, start, stop, _PIXEL_MM)
+        for axis in (0, 1, 2):
+            if block.shape[axis] >= 5:
+                block = np.moveaxis(block, axis, 0)
+                block = np.moveaxis((block[:-2] + block[2:]) / 4 + block[1:-1] / 2, 0, axis)
+        blocks.append(block)
+    return blocks
+
+
+def _agreement(fixed: list[np.ndarray], moving: list[np.ndarray], grid: Grid) -> Agreement:
+    across, down = _bin_factors(grid, _PIXEL_MM)
+    spacing_mm = (grid.spacing_mm[2], grid.spacing_mm[1] * down, grid.spacing_mm[0] * across)
+    found = [_block_agreement(a, b, spacing_mm) for a, b in zip(fixed, moving, strict=True)]
+    return Agreement(max(each.shift_mm for each in found), max(each.mismatch for each in found))
+
+
+def _block_agreement(fixed: np.ndarray, moving: np.ndarray, spacing_mm: tuple[float, ...]) -> Agreement:
+    """One least-squares step: fixed = a broken line of moving + its gradient x a small rigid motion + a blur."""
+    mean = (fixed + moving) / 2
+    slopes = [np.gradient(mean, d, axis=a) if mean.shape[a] > 1 else 0 * mean for a, d in enumerate(spacing_mm)]
+    bends = [np.gradient(slopes[a], d, axis=a) if mean.shape[a] > 1 else 0 * mean for a, d in enumerate(spacing_mm)]
+    used = np.isfinite(sum(bends)) & (mean > -900)
+    body = mean[used] > -500
+    if np.count_nonzero(body) < 200:
+        return Agreement(0.0, 0.0)
+    _, y, x = (index * d for index, d in zip(np.nonzero(used), spacing_mm, strict=True))
+    y, x = y - y[body].mean(), x - x[body].mean()
+    radius_mm = float(np.sqrt(np.mean(x[body] ** 2 + y[body] ** 2)))
+    gz, gy, gx = (slope[used] for slope in slopes)
+    level, difference = mean[used], fixed[used] - moving[used]
+    contrast = [
+        np.full_like(level, 1000),
+        level,
+        np.maximum(level - 60, 0),
+        bends[0][used],
+        (bends[1] + bends[2])[used],
+    ]
+    design = np.stack([gz, gy, gx, (x * gy - y * gx) / radius_mm, *contrast], axis=1)
+    normal = design.T @ design
+    # A motion that the anatomy hardly shows, such as along a cylinder, counts as none.
+    normal += np.diag([0.02 * (normal[1, 1] + normal[2, 2]) / 2 + 1] * 4 + [1] * len(contrast))
+    solution = np.linalg.solve(normal, design.T @ difference)
+    unexplained_hu = np.abs(difference - design @ solution)[body]
+    mismatch = np.mean(unexplained_hu > 150 + 0.4 * np.maximum(level[body], 0))
+    return Agreement(float(np.linalg.norm(solution[:4])), float(mismatch))
+
+
+def _registered(
+    first: str, fixed: Series, name: str, moving: Series, progress: Progress
+) -> tuple[sitk.Transform, float]:
+    """The transform from the first channel to the other, and the 95th percentile of the body's displacement."""
+    from planmaps.registration import register
+
+    fixed_hu, grid = _coarse(first, fixed)
+    moving_hu, _ = _coarse(name, on_grid(name, moving, fixed.grid))
+    seen = np.isfinite(fixed_hu + moving_hu)
+    images = [grid.image(np.nan_to_num(hu, nan=AIR_HU)) for hu in (fixed_hu, moving_hu)]
+    found = register(*images, kind="motion", mask=grid.image(seen.astype(np.uint8)), progress=progress)
+    body = np.argwhere(seen & (fixed_hu > -500))[:, ::-1]
+    moved_mm = found.displacement_mm(grid.points_mm(body[:: max(1, len(body) // 5000)]))
+    return found.transform, float(np.percentile(np.linalg.norm(moved_mm, axis=-1), 95))
+
+
+def _coarse(name: str, series: Series) -> tuple[np.ndarray, Grid]:
+    grid, pixel_mm = series.grid, _REGISTRATION_PIXEL_MM
+    slabs = [_binned(name, series, k, min(k + 16, grid.size[2]), pixel_mm) for k in range(0, grid.size[2], 16)]
+    hu, factors = np.concatenate(slabs), np.array([*_bin_factors(grid, pixel_mm), 1])
+    origin_mm = tuple(grid.points_mm((factors - 1) / 2).tolist())
+    return hu, Grid(hu.shape[::-1], tuple((factors * grid.spacing_mm).tolist()), origin_mm, grid.direction)

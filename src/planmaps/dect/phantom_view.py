@@ -1,0 +1,145 @@
+"""A phantom seen along its rods, and the discs in that view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from planmaps.dect.channels import AIR_HU, air_value, as_hu
+from planmaps.dect.scan import DectScan
+from planmaps.errors import PlanmapsError
+from planmaps.io.grid import Grid
+
+_COARSE_MM = 3.0
+_SOLID_HU, _BONE_HU = -900.0, 150.0
+_MAX_HALF_LENGTH_MM = 20.0
+_MIN_EDGE_HU = 8.0
+_ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+
+
+@dataclass(frozen=True)
+class CrossSection:
+    """The mean of the middle of the phantom along its axis, which is the k of `grid`. Pixels are 1 mm."""
+
+    grid: Grid
+    images: dict[str, np.ndarray]
+    """By channel, the one with the least beam hardening first."""
+    half_length_mm: float
+
+
+@dataclass(frozen=True)
+class Disc:
+    i: float
+    j: float
+    means: dict[str, float]
+
+
+def cross_section(scan: DectScan) -> CrossSection:
+    names = sorted(
+        (name for name in scan.channels if name != "zeff"), key=lambda name: (name != "high", name != "rho_e")
+    )
+    if not names:
+        raise PlanmapsError("Inserts can't be found in a Zeff map alone.")
+    images = {}
+    for name in names[:3]:
+        values = scan.channels[name].slab(0, scan.grid.size[2])
+        images[name] = scan.grid.image(np.maximum(values, air_value(name), out=values))
+    factors = [max(1, min(n, int(_COARSE_MM / d))) for d, n in zip(scan.grid.spacing_mm, scan.grid.size, strict=True)]
+    coarse = sitk.BinShrink(images[names[0]], factors)
+    grid, hu = Grid.of(coarse), as_hu(names[0], sitk.GetArrayFromImage(coarse))
+    inside = _interior(hu, grid)
+    frame = _frame(hu, inside, grid)
+    points_mm = grid.points_mm(np.argwhere(inside)[:, ::-1]) @ frame
+    middle_mm, half_length_mm = _middle(points_mm[:, 2], hu[inside] > _BONE_HU)
+
+    low_mm, high_mm = points_mm[:, :2].min(axis=0) - 15, points_mm[:, :2].max(axis=0) + 15
+    columns, rows = np.ceil(high_mm - low_mm).astype(int).tolist()
+    origin_mm, direction = tuple((frame @ [*low_mm, middle_mm]).tolist()), tuple(frame.ravel().tolist())
+    section = Grid((columns, rows, 1), (1.0, 1.0, 2.0), origin_mm, direction)
+    steps = int(half_length_mm / 2)
+    slab = section.slab(-steps, steps + 1)
+    target = slab.image(np.zeros(slab.shape, np.uint8))
+    means = {
+        name: sitk.GetArrayFromImage(
+            sitk.Resample(image, target, sitk.Transform(), sitk.sitkLinear, air_value(name))
+        ).mean(axis=0)
+        for name, image in images.items()
+    }
+    return CrossSection(section, means, half_length_mm)
+
+
+def _interior(hu: np.ndarray, grid: Grid) -> np.ndarray:
+    """The largest solid thing, less its surface, so without the couch."""
+    from scipy import ndimage
+
+    widths = [2 * max(1, round(5 / d)) + 1 for d in grid.spacing_mm[::-1]]
+    parts, count = ndimage.label(ndimage.minimum_filter(hu > _SOLID_HU, widths, mode="nearest"))
+    if not count:
+        raise PlanmapsError("There is no phantom in the scan: it holds nothing but air.")
+    inside: np.ndarray = parts == np.bincount(parts[parts > 0]).argmax()
+    return inside
+
+
+def _frame(hu: np.ndarray, inside: np.ndarray, grid: Grid) -> np.ndarray:
+    """Columns: two directions across the rods, and the one along them, in which the phantom changes least."""
+    from scipy import ndimage
+
+    direction = np.reshape(grid.direction, (3, 3))
+    axis = direction[:, 2]
+    if grid.size[2] >= 3:
+        spacing_mm = np.array(grid.spacing_mm[::-1])
+        smooth = ndimage.gaussian_filter(np.clip(hu, AIR_HU, 1000), [0, *(0.6 * spacing_mm.max() / spacing_mm[1:])])
+        slopes = np.array([slope[inside] for slope in np.gradient(smooth, *spacing_mm)[::-1]], float)
+        weights = np.ones(slopes.shape[1])
+        for _ in range(5):  # the ends of the rods are edges too; they lose their say
+            axis = np.linalg.eigh((slopes * weights) @ slopes.T)[1][:, 0]
+            weights = 1 / (1 + (axis @ slopes / (0.2 * np.linalg.norm(slopes, axis=0) + 1e-6)) ** 2) ** 2
+        axis = direction @ axis
+    axis = axis * np.sign(axis[np.abs(axis).argmax()])
+    across = np.eye(3)[0 if abs(axis[0]) < 0.9 else 1]
+    across = across - (across @ axis) * axis
+    across /= np.linalg.norm(across)
+    return np.stack([across, np.cross(axis, across), axis], axis=1)
+
+
+def _middle(along_mm: np.ndarray, is_bone: np.ndarray) -> tuple[float, float]:
+    """The middle of the bone rods within the phantom, and the half length that stays clear of their ends."""
+    if not is_bone.any():
+        raise PlanmapsError("The scan shows no bone insert, so it is no calibration phantom.")
+    first_mm, last_mm = np.percentile(along_mm[is_bone], [2, 98])
+    return float(first_mm + last_mm) / 2, float(min(_MAX_HALF_LENGTH_MM, 0.3 * (last_mm - first_mm)))
+
+
+def find_discs(section: CrossSection, radius_mm: float) -> list[Disc]:
+    """Uniform discs with an edge of one sign nearly all the way round. Streaks have none."""
+    from scipy import ndimage
+
+    images = [ndimage.gaussian_filter(as_hu(name, image), 1.0) for name, image in section.images.items()]
+    body = ndimage.binary_fill_holes(images[0] > -500)
+    allowed = ndimage.distance_transform_edt(body) > radius_mm + 1
+    inner, outer = (
+        np.rint(np.stack([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1) * (radius_mm + step)).astype(int)
+        for step in (-3, 3)
+    )
+    j, i = np.nonzero(allowed)
+    score = np.zeros(allowed.shape)
+    for image in images:
+        padded = np.pad(image, 5, mode="edge")
+        steps_hu = padded[j[:, None] + inner[:, 0] + 5, i[:, None] + inner[:, 1] + 5]
+        steps_hu -= padded[j[:, None] + outer[:, 0] + 5, i[:, None] + outer[:, 1] + 5]
+        low_hu, high_hu = np.partition(steps_hu, [7, 40], axis=1)[:, [7, 40]].T
+        score[j, i] = np.maximum(score[j, i], np.maximum(low_hu, -high_hu))
+
+    discs = []
+    rows, columns = np.indices(score.shape)
+    while score.max(initial=0) > _MIN_EDGE_HU:
+        peak = np.unravel_index(score.argmax(), score.shape)
+        near = (np.hypot(rows - peak[0], columns - peak[1]) < 5) & (score > 0.5 * score[peak])
+        centre = [float(np.average(index[near], weights=score[near])) for index in (rows, columns)]
+        distance_mm = np.hypot(rows - centre[0], columns - centre[1])
+        core = distance_mm <= 0.7 * radius_mm
+        if images[0][core].std() < 10 + 0.15 * score[peak]:
+            means = {name: float(image[core].mean()) for name, image in section.images.items()}
+            discs.append(Disc(centre[1], centre[0], means))
+        score[distance_mm < 1.9 * radius_mm] = 0
+    return discs
