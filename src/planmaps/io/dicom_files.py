@@ -1,7 +1,10 @@
 """Finding DICOM files, and reading their headers quickly: a value is converted only when it is asked for."""
 
+import io
+import mmap
 import os
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +13,20 @@ from pathlib import Path
 from typing import Any
 
 import pydicom
+from pydicom import uid
+from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_VR, tag_for_keyword
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
-from pydicom.filereader import read_partial
+from pydicom.filereader import data_element_generator
 from pydicom.multival import MultiValue
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.folders import files_below, is_dicom
+from planmaps.io.limits import MAX_DEFLATED_DICOM_BYTES
 
 PIXEL_DATA = 0x7FE00010
 _PIXEL_TAGS = {0x7FE00008, 0x7FE00009, PIXEL_DATA}
+_CHARACTER_SET = 0x00080005
 _TEXT_VRS = {"CS", "DS", "IS", "LO", "LT", "PN", "SH", "ST", "UI"}
 
 
@@ -36,11 +43,10 @@ class Header:
     """Attributes by keyword. One that is absent, empty or unreadable gives "", () or None."""
 
     elements: Mapping[int, Any]
-    encodings: Any = None
 
     @classmethod
     def of(cls, dataset: pydicom.Dataset) -> "Header":
-        return cls({int(tag): element for tag, element in dataset.items()}, dataset.original_character_set or None)
+        return cls({int(tag): element for tag, element in dataset.items()})
 
     def __contains__(self, keyword: str) -> bool:
         return _entry(keyword)[0] in self.elements
@@ -89,18 +95,19 @@ class Header:
         for tag in sequences:
             for item in source._items(source.elements.get(tag))[:1]:
                 elements.update(item.elements)
-        return Header(elements, self.encodings)
+        return Header(elements)
 
     def _items(self, element: Any) -> list["Header"]:
         value = None if element is None else self._converted(element)
         return [Header.of(item) for item in value] if isinstance(value, pydicom.Sequence) else []
 
     def _converted(self, element: Any) -> Any:
-        if not isinstance(element, RawDataElement):
+        if not isinstance(element, RawDataElement) or not element.length:
             return element.value
         try:
             with _lenient():
-                return convert_raw_data_element(element, encoding=self.encodings).value
+                charset = self.text("SpecificCharacterSet") if element.tag != _CHARACTER_SET else ""
+                return convert_raw_data_element(element, encoding=convert_encodings(charset.split("\\"))).value
         except Exception:  # pydicom has no one error for a damaged value
             return None
 
@@ -136,31 +143,60 @@ def read_headers(paths: Iterable[Path]) -> list[DicomFile]:
         return [file for file in map(_read_header, paths) if file is not None]
 
 
+def inflated_body(path: Path) -> bytes:
+    """All that follows the meta information of a file that is deflated as a whole."""
+    with path.open("rb") as file:
+        _transfer_syntax(file)
+        return _inflate(file)
+
+
 def _read_header(path: Path) -> DicomFile | None:
-    pixels: list[int] = []
-
-    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
-        if tag >> 16 == 0x7FE0 and int(tag) in _PIXEL_TAGS:
-            pixels[:] = int(tag), file.tell(), length
-            return True
-        return False
-
     try:
-        file = path.open("rb")
+        file = path.open("rb", buffering=0)
     except OSError as error:
         raise PlanmapsError(f"{path} can't be read: {error.strerror}.") from error
     with file:
         if not is_dicom(file):
             return None
-        try:
-            dataset = read_partial(file, at_pixels, force=True)
-        except Exception:  # pydicom has no one error for a damaged file
-            return DicomFile(path, Header({}))
-        implicit, little = dataset.original_encoding
-        guess = pydicom.uid.ImplicitVRLittleEndian if implicit or little else pydicom.uid.ExplicitVRBigEndian
-        syntax = Header.of(dataset.file_meta).text("TransferSyntaxUID") or guess
-        tag, offset, length = pixels or (None, 0, 0)
-        return DicomFile(path, Header.of(dataset), syntax, tag, offset, length, os.fstat(file.fileno()).st_size)
+        # Mapped, the many small reads are quick, and no claimed length can make one larger than the file.
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            try:
+                return _parse(path, content)
+            except Exception:  # pydicom has no one error for a damaged file
+                return DicomFile(path, Header({}))
+
+
+def _parse(path: Path, content: Any) -> DicomFile:
+    syntax = _transfer_syntax(content)
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        content = io.BytesIO(_inflate(content))
+    start = content.tell()
+    implicit = not content.read(6)[4:].isalpha()  # whatever the syntax says: some writers get it wrong
+    content.seek(start)
+    pixels: list[int] = []
+
+    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
+        if tag >> 16 == 0x7FE0 and int(tag) in _PIXEL_TAGS:
+            pixels.extend((int(tag), content.tell(), length))
+        return bool(pixels)
+
+    stream = data_element_generator(content, implicit, syntax != uid.ExplicitVRBigEndian, at_pixels)
+    header = Header({int(element.tag): element for element in stream})
+    tag, offset, length = pixels or (None, 0, 0)
+    content.seek(0, os.SEEK_END)
+    return DicomFile(path, header, syntax, tag, offset, length, content.tell())
+
+
+def _transfer_syntax(file: Any) -> str:
+    """Reads from the start of the file to the end of its meta information."""
+    file.seek(0)
+    file.seek(132 if file.read(132)[128:] == b"DICM" else 0)
+    meta = data_element_generator(file, False, True, lambda tag, _vr, _length: tag >> 16 != 2)
+    return Header({int(element.tag): element for element in meta}).text("TransferSyntaxUID")
+
+
+def _inflate(file: Any) -> bytes:
+    return zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), MAX_DEFLATED_DICOM_BYTES)
 
 
 @contextmanager

@@ -1,23 +1,20 @@
 """One slice of a DICOM image, classic or enhanced: its attributes and its stored values."""
 
-import struct
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pydicom
-import SimpleITK as sitk
-from pydicom import encaps, uid
+from pydicom import uid
 
 from planmaps.errors import PlanmapsError
-from planmaps.io.dicom_files import PIXEL_DATA, DicomFile, Header
+from planmaps.io.dicom_compressed import decode_frame, has_all_fragments
+from planmaps.io.dicom_files import PIXEL_DATA, DicomFile, Header, inflated_body
 from planmaps.io.limits import check_size
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
-_SEQUENCE_END = b"\xfe\xff\xdd\xe0"
+_SPARE_BYTES = 128
 _MAPPING, _MULTI_ENERGY_CHARACTERISTICS = 0x00409096, 0x00189364
 
 
@@ -50,19 +47,18 @@ def _with_macros(header: Header, groups: Header) -> Header:
 class Pixels:
     """How to get at a frame's stored values. It keeps no header, so a long series takes little memory."""
 
-    path: Path
     shape: tuple[int, int]
     dtype: np.dtype
     bits: int
     load: Callable[[np.ndarray], None]
 
     @classmethod
-    def of(cls, frame: Frame, inflate: Callable[[Path], bytes]) -> "Pixels":
+    def of(cls, frame: Frame, inflate: Callable[[Path], bytes] = inflated_body) -> "Pixels":
         file, header = frame.file, frame.header
         shape = (header.word("Rows") or 0, header.word("Columns") or 0)
         count, allocated = int(header.number("NumberOfFrames") or 1), header.word("BitsAllocated") or 0
         if file.pixel_tag is None:
-            raise _truncated(file.path)
+            raise truncated(file.path)
         check_size(str(file.path), (*shape[::-1], count))
         kind = "f" if file.pixel_tag != PIXEL_DATA else "i" if header.word("PixelRepresentation") else "u"
         if allocated not in ((32, 64) if kind == "f" else (8, 16, 32)) or "ModalityLUTSequence" in header:
@@ -75,20 +71,21 @@ class Pixels:
         frame_bytes = shape[0] * shape[1] * dtype.itemsize
         load: Callable[[np.ndarray], None]
         if file.pixel_bytes == _UNDEFINED_LENGTH:
-            _check_fragments(file, count)
-            load = partial(_decode, file.path, file.pixel_offset, frame.index, count, file.syntax, bits)
-        elif not 0 <= file.pixel_bytes - count * frame_bytes < 2 * shape[1] or frame.index >= count:
+            if not has_all_fragments(file, count):
+                raise truncated(file.path)
+            load = partial(decode_frame, file.path, file.pixel_offset, frame.index, count, file.syntax, bits)
+        elif not 0 <= file.pixel_bytes - count * frame_bytes <= _SPARE_BYTES or frame.index >= count:
             raise PlanmapsError(
                 f"{file.path} is damaged: its pixel data is not that of {shape[1]} x {shape[0]} x {count} voxels. "
                 "Export it again."
             )
-        elif file.syntax == uid.DeflatedExplicitVRLittleEndian:
-            load = partial(_copy, partial(inflate, file.path), frame.index * frame_bytes)
         elif file.pixel_offset + count * frame_bytes > file.file_bytes:
-            raise _truncated(file.path)
+            raise truncated(file.path)
+        elif file.syntax == uid.DeflatedExplicitVRLittleEndian:
+            load = partial(_copy, partial(inflate, file.path), file.pixel_offset + frame.index * frame_bytes)
         else:
             load = partial(_read, file.path, file.pixel_offset + frame.index * frame_bytes)
-        return cls(file.path, shape, dtype, bits, load)
+        return cls(shape, dtype, bits, load)
 
     def stored(self) -> np.ndarray:
         values = np.empty(self.shape, self.dtype)
@@ -102,63 +99,16 @@ class Pixels:
         return values.astype(self.dtype.newbyteorder("="), copy=False)
 
 
-def inflated_pixels(path: Path) -> bytes:
-    """Of a file that is deflated as a whole."""
-    return DicomFile(path, Header({})).dataset(pixels=True).PixelData
-
-
 def _read(path: Path, offset: int, out: np.ndarray) -> None:
     with path.open("rb", buffering=0) as file:
         file.seek(offset)
         if file.readinto(out.reshape(-1).view(np.uint8).data) != out.nbytes:
-            raise _truncated(path)
+            raise truncated(path)
 
 
 def _copy(source: Callable[[], bytes], offset: int, out: np.ndarray) -> None:
     out.reshape(-1)[:] = np.frombuffer(source(), out.dtype, out.size, offset)
 
 
-def _check_fragments(file: DicomFile, frames: int) -> None:
-    """Decoders make up what a cut stream lacks, so walk the items to their closing mark first."""
-    with file.path.open("rb") as stream:
-        stream.seek(file.pixel_offset)
-        items = 0
-        while len(item := stream.read(8)) == 8 and item[:4] != _SEQUENCE_END:
-            stream.seek(struct.unpack("<I", item[4:])[0], 1)
-            items += 1
-    if item[:4] != _SEQUENCE_END or items <= frames:
-        raise _truncated(file.path)
-
-
-def _decode(path: Path, offset: int, index: int, count: int, syntax: str, bits: int, out: np.ndarray) -> None:
-    """SimpleITK has every common decoder. It is shown the frame alone, so that it applies no rescale of its own."""
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            data = encaps.get_frame(file, index, number_of_frames=count)
-        with tempfile.TemporaryDirectory() as scratch:
-            alone = Path(scratch) / "frame.dcm"
-            _bare_image(data, syntax, bits, out).save_as(alone, enforce_file_format=True)
-            out[...] = sitk.GetArrayFromImage(sitk.ReadImage(alone, imageIO="GDCMImageIO")).reshape(out.shape)
-    except (RuntimeError, ValueError) as error:
-        raise PlanmapsError(
-            f"{path} is compressed as {uid.UID(syntax).name} ({syntax}) and can't be decoded, or is damaged. "
-            "Export the series uncompressed, or convert it (gdcmconv --raw)."
-        ) from error
-
-
-def _bare_image(data: bytes, syntax: str, bits: int, like: np.ndarray) -> pydicom.Dataset:
-    image = pydicom.Dataset()
-    image.file_meta = pydicom.FileMetaDataset()
-    image.file_meta.TransferSyntaxUID = uid.UID(syntax)
-    image.SOPClassUID, image.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "2.25.1"
-    image.SamplesPerPixel, image.PhotometricInterpretation = 1, "MONOCHROME2"
-    image.Rows, image.Columns = like.shape
-    image.BitsAllocated, image.BitsStored, image.HighBit = 8 * like.itemsize, bits, bits - 1
-    image.PixelRepresentation = int(like.dtype.kind == "i")
-    image.add_new(PIXEL_DATA, "OB", encaps.encapsulate([data]))
-    return image
-
-
-def _truncated(path: Path) -> PlanmapsError:
+def truncated(path: Path) -> PlanmapsError:
     return PlanmapsError(f"{path} is truncated: its pixel data is missing or cut short. Copy or export it again.")

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from pydicom import uid
 
 from planmaps.errors import PlanmapsError
-from planmaps.io.dicom_files import Header
-from planmaps.io.dicom_frames import Frame, Pixels, inflated_pixels
+from planmaps.io.dicom_files import Header, inflated_body
+from planmaps.io.dicom_frames import Frame, Pixels
 from planmaps.io.series import PADDING_HU, PADDING_VALUE, Read
 
-_PARAMETRIC_MAP = "1.2.840.10008.5.1.4.1.1.30"
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class _Slice:
 
 def value_reader(frames: Sequence[Frame], padded: bool) -> tuple[Read, tuple[str, ...]]:
     """The slab reader of `frames`, and notes. With `padded`, PixelPaddingValue comes out below `PADDING_HU`."""
-    inflate = lru_cache(1)(inflated_pixels)
+    inflate = lru_cache(1)(inflated_body)
     slices = [
         _Slice(Pixels.of(frame, inflate), *_rescale(frame), _padding(frame.header) if padded else ())
         for frame in frames
@@ -65,7 +66,7 @@ def value_reader(frames: Sequence[Frame], padded: bool) -> tuple[Read, tuple[str
     if padded and _is_really_signed(slices[len(slices) // 2]):
         slices = [replace(one, pixels=replace(one.pixels, dtype=np.dtype("<i2"))) for one in slices]
         notes += ("The header calls the values unsigned, but those around the object are negative; read as signed.",)
-    if any(frame.header.text("LossyImageCompression") == "01" for frame in frames):
+    if any(frame.header.text("LossyImageCompression") == "01" or frame.file.syntax in _LOSSY for frame in frames):
         notes += ("The images have been through lossy compression, which changes their values.",)
     dtype = np.int16 if all(one.fits_int16() for one in slices) else np.float32
 
@@ -81,7 +82,7 @@ def value_reader(frames: Sequence[Frame], padded: bool) -> tuple[Read, tuple[str
 
 def _rescale(frame: Frame) -> tuple[float, float]:
     keywords = ("RescaleSlope", "RescaleIntercept")
-    if "RealWorldValueSlope" in frame.header and frame.header.text("SOPClassUID") == _PARAMETRIC_MAP:
+    if "RealWorldValueSlope" in frame.header and frame.header.text("SOPClassUID") == uid.ParametricMapStorage:
         keywords = ("RealWorldValueSlope", "RealWorldValueIntercept")
     slope, intercept = (
         frame.header.number(keyword) if frame.header.text(keyword) else default

@@ -55,7 +55,10 @@ class Grid:
 
     def image(self, voxels: np.ndarray) -> sitk.Image:
         """A copy of `voxels` as an image on this grid."""
-        image = sitk.GetImageFromArray(voxels.reshape(self.shape))
+        return self.place(sitk.GetImageFromArray(voxels.reshape(self.shape)))
+
+    def place(self, image: sitk.Image) -> sitk.Image:
+        """Give `image` this geometry."""
         image.SetSpacing(self.spacing_mm)
         image.SetOrigin(self.origin_mm)
         image.SetDirection(self.direction)

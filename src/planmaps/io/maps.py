@@ -4,7 +4,7 @@ import gzip
 import json
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
+from planmaps.io.acquisition import HEADER_KEY, Acquisition
 from planmaps.io.grid import Grid
 from planmaps.io.output import PROVENANCE_FILE, PathText, new_folder, refuse_existing, refuse_full_disk
 from planmaps.io.quantities import QUANTITIES, QUANTITY_KEY
@@ -64,9 +65,9 @@ class Maps(Mapping[str, sitk.Image]):
         return list(self.provenance.get("warnings", []))
 
     def save(self, folder: PathText, format: str = "nrrd", overwrite: bool = False) -> None:
-        grid = next(iter(self.series.values())).grid
+        first = next(iter(self.series.values()))
         quantities = {name: series.quantity or name for name, series in self.series.items()}
-        with map_sink(grid, quantities, Output(folder, format, overwrite)) as sink:
+        with map_sink(first.grid, quantities, Output(folder, format, overwrite), first.acquisition) as sink:
             for name, series in self.series.items():
                 for start, slab in series.slabs():
                     sink.write(name, start, slab)
@@ -96,8 +97,17 @@ class MapSink:
 
 
 @contextmanager
-def map_sink(grid: Grid, quantities: Mapping[str, str], output: Output | PathText | None = None) -> Iterator[MapSink]:
-    """A sink for the maps named in `quantities` (name to key of `QUANTITIES`): a folder, or memory without one."""
+def map_sink(
+    grid: Grid,
+    quantities: Mapping[str, str],
+    output: Output | PathText | None = None,
+    source: Acquisition | None = None,
+) -> Iterator[MapSink]:
+    """A sink for the maps named in `quantities` (name to key of `QUANTITIES`): a folder, or memory without one.
+
+    Of the `source` scan's record, the maps keep the frame of reference only.
+    """
+    record = Acquisition(frame_of_reference_uid=source.frame_of_reference_uid if source else None)
     provenance: dict[str, Any] = {
         "product": f"planmaps {__version__}",
         "use": "Research use only. Not a medical device.",
@@ -109,7 +119,9 @@ def map_sink(grid: Grid, quantities: Mapping[str, str], output: Output | PathTex
         arrays = {name: np.zeros(grid.shape, QUANTITIES[key].dtype) for name, key in quantities.items()}
         sink = MapSink(arrays, provenance)
         yield sink
-        sink.maps = Maps({name: _held(name, grid, arrays[name], quantities[name]) for name in arrays}, provenance)
+        sink.maps = Maps(
+            {name: _held(name, grid, arrays[name], quantities[name], record) for name in arrays}, provenance
+        )
         return
 
     output = output if isinstance(output, Output) else Output(output)
@@ -117,10 +129,13 @@ def map_sink(grid: Grid, quantities: Mapping[str, str], output: Output | PathTex
     refuse_existing([Path(output.folder) / file for file in (*files.values(), PROVENANCE_FILE)], output.overwrite)
     voxel_bytes = sum(np.dtype(QUANTITIES[key].dtype).itemsize for key in quantities.values())
     refuse_full_disk(output.folder, math.prod(grid.size) * voxel_bytes)
-    with new_folder(output.folder, output.overwrite, _earlier_maps(output)) as stage:
+    with new_folder(output.folder, output.overwrite, _earlier_maps(output, quantities)) as stage:
         writers = {
             name: volume_writer(
-                stage / files[name].removesuffix(".gz"), grid, QUANTITIES[key].dtype, {QUANTITY_KEY: key}
+                stage / files[name].removesuffix(".gz"),
+                grid,
+                QUANTITIES[key].dtype,
+                {QUANTITY_KEY: key, HEADER_KEY: record.to_json()},
             )
             for name, key in quantities.items()
         }
@@ -143,12 +158,13 @@ def _record(folder: Path) -> tuple[dict[str, Any], dict[str, Path]]:
         raise PlanmapsError(f"{folder} holds no finished maps: its {PROVENANCE_FILE} can't be read.") from error
 
 
-def _earlier_maps(output: Output) -> list[Path]:
-    """Left beside a new result, say in another format, they would pass for part of it."""
+def _earlier_maps(output: Output, names: Iterable[str]) -> list[Path]:
+    """Maps of these names in another format would pass for part of the new result."""
     try:
-        return list(_record(Path(output.folder))[1].values()) if output.overwrite else []
+        files = _record(Path(output.folder))[1] if output.overwrite else {}
     except PlanmapsError:
         return []
+    return [files[name] for name in names if name in files]
 
 
 def _compress(plain: Path, packed: Path) -> None:
@@ -157,8 +173,8 @@ def _compress(plain: Path, packed: Path) -> None:
     plain.unlink()
 
 
-def _held(name: str, grid: Grid, voxels: np.ndarray, quantity: str) -> Series:
-    return Series(name, grid, lambda start, stop: voxels[start:stop], quantity=quantity)
+def _held(name: str, grid: Grid, voxels: np.ndarray, quantity: str, record: Acquisition) -> Series:
+    return Series(name, grid, lambda start, stop: voxels[start:stop], record, quantity=quantity)
 
 
 def _labelled(image: sitk.Image, quantity: str) -> sitk.Image:

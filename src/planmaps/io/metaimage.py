@@ -61,6 +61,8 @@ def layout(path: Path) -> Layout:
     def true(*keys: str) -> bool:
         return first(*keys).lower() in ("true", "1")
 
+    if not spec["ElementDataFile"]:
+        raise ValueError("it names no data file")
     if spec["ElementDataFile"].startswith("LIST") or ("BinaryData" in spec and not true("BinaryData")):
         raise PlanmapsError(f"{path} isn't stored as one binary block. Save it again from 3D Slicer.")
     sizes = [int(size) for size in spec["DimSize"].split()]

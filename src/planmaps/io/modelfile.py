@@ -50,7 +50,12 @@ class ModelFile:
         return digest.hexdigest()
 
     def write(self, path: PathText, overwrite: bool = False) -> None:
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "product_version": __version__}
+        header = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "product_version": __version__,
+            "array_names": list(self.arrays),
+        }
         with new_file(path, overwrite) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("manifest.json", json.dumps(header | self.manifest, indent=2, allow_nan=False))
             for name, array in self.arrays.items():
@@ -64,8 +69,9 @@ class ModelFile:
         try:
             with zipfile.ZipFile(path) as archive:
                 manifest = _manifest(archive, path)
-                entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
-                return cls(manifest, {entry.filename.removesuffix(".npy"): _array(archive, entry) for entry in entries})
+                stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+                names = manifest.pop("array_names", stored)  # so that a lost array is noticed
+                return cls(manifest, {name: _array(archive, archive.getinfo(f"{name}.npy")) for name in names})
         except (PlanmapsError, PermissionError):
             raise
         except _DAMAGE as error:

@@ -110,11 +110,11 @@ def _geometry(spec: Mapping[str, tuple[Any, ...]], size: tuple[int, ...]) -> tup
         sform_mm = resized_mm
     other, other_mm = ("qform", _qform_mm(spec, spacing_mm, unit_mm)) if has_qform else ("voxel sizes", resized_mm)
     corners = np.column_stack([np.array(list(np.ndindex(2, 2, 2))) * (np.array(size) - 1), np.ones(8)])
-    apart_mm = np.linalg.norm(corners @ (sform_mm - other_mm).T, axis=1).max()
-    note = f"The header's sform and {other} disagree by up to {apart_mm:.1f} mm; the sform was used."
+    apart_mm = np.linalg.norm(corners @ (sform_mm - other_mm).T, axis=1)
+    note = f"The header's sform and {other} disagree by up to {apart_mm.max():.1f} mm; the sform was used."
     # A quaternion in single precision resolves a rotation near 180 degrees to about 1e-3 only.
-    rounding_mm = max(0.1, 1e-3 * float(np.linalg.norm(lengths_mm * size)))
-    return sform_mm, (note,) if apart_mm > rounding_mm else ()
+    rounding_mm = 0.1 + 1e-3 * np.linalg.norm(corners[:, :3] * lengths_mm, axis=1)
+    return sform_mm, (note,) if (apart_mm > rounding_mm).any() else ()
 
 
 def _qform_mm(spec: Mapping[str, tuple[Any, ...]], spacing_mm: np.ndarray, unit_mm: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A volume with its acquisition record, read a slab at a time."""
 
+import ctypes
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -53,7 +55,8 @@ class Series:
 
     def image(self) -> sitk.Image:
         """The whole volume, with the acquisition record in its metadata."""
-        image = self.grid.image(self.read(0, self.grid.size[2]))
+        small = math.prod(self.grid.size) <= 16 * _SLAB_VOXELS
+        image = self.grid.image(self.read(0, self.grid.size[2])) if small else self._image_by_slab()
         for key, value in self.header_fields().items():
             image.SetMetaData(key, value)
         return image
@@ -66,3 +69,13 @@ class Series:
         if self.quantity:
             fields[QUANTITY_KEY] = self.quantity
         return fields
+
+    def _image_by_slab(self) -> sitk.Image:
+        """So that a large volume is in memory only once."""
+        image = self.grid.place(sitk.Image(self.grid.size, sitk.GetImageFromArray(self.read(0, 1)).GetPixelID()))
+        view = sitk.GetArrayViewFromImage(image)  # read-only, since images may share a buffer; this one is new
+        buffer = (ctypes.c_byte * view.nbytes).from_address(view.ctypes.data)
+        voxels = np.frombuffer(buffer, view.dtype).reshape(view.shape)
+        for start, slab in self.slabs():
+            voxels[start : start + len(slab)] = slab
+        return image

@@ -114,7 +114,10 @@ def _text_rows(file: Path, required: Sequence[str]) -> list[TableRow]:
         # Decimal commas split a row too, so a tab or semicolon that splits most rows comes first.
         for delimiter in [*(one for one in starts if _usual_width(starts[one]) > 1), *",;\t"]:
             if (header := _find_header(starts[delimiter], required)) is not None:
-                return _rows(f"{file}, line", _split(text, delimiter)[header:], "," if delimiter == ";" else "")
+                lines = _split(text, delimiter)[header:]
+                if text.count('"') % 2 and any("\n" in cell for _, cells in lines for cell in cells):
+                    raise PlanmapsError(f"{file} has a quotation mark that is never closed. Close or remove it.")
+                return _rows(f"{file}, line", lines, "," if delimiter == ";" else "")
     except (UnicodeError, csv.Error) as error:
         raise PlanmapsError(f"{file} is not a UTF-8 text table ({error}). Save it as CSV UTF-8 or .xlsx.") from error
     raise _no_header(file, starts.values(), required)
@@ -131,7 +134,7 @@ def _width(cells: Sequence[str]) -> int:
 
 def _is_comment(cells: Sequence[str]) -> bool:
     """A case or an insert may well be called #3, but then its row has other cells."""
-    return bool(cells) and cells[0].startswith("#") and (_width(cells) == 1 or cells[0].startswith("# "))
+    return bool(cells) and cells[0].startswith("#") and (_width(cells) == 1 or bool(re.match(r"# \D", cells[0])))
 
 
 def _usual_width(lines: Lines) -> int:

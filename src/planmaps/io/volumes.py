@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -22,7 +23,7 @@ from planmaps.io.series import Series
 from planmaps.io.units import finite, in_units
 from planmaps.io.volume_files import is_volume_file, placed, read_volume_file, volume_writer, with_fields
 
-Volume = str | PathLike[str] | sitk.Image | Series
+Volume: TypeAlias = str | PathLike[str] | sitk.Image | Series
 """A volume file, a DICOM folder, an image or an opened series."""
 
 _ROLES_IN_FILE_NAMES = {
