@@ -41,9 +41,9 @@ class VoxelMap:
         return cls(np.zeros((inputs, outputs)), values, np.zeros((inputs, 1)), np.zeros(1), np.zeros((1, outputs)))
 
     @classmethod
-    def stored_in(cls, weights: Mapping[str, np.ndarray]) -> "VoxelMap":
+    def stored_in(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "VoxelMap":
         """The one among a generator's weights."""
-        return cls(*(weights[field.name] for field in fields(cls)))
+        return cls(*(arrays[prefix + field.name] for field in fields(cls)))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x @ self.linear + self.offset + np.maximum(x @ self.normals - self.knots, 0) @ self.bends

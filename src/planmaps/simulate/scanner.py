@@ -19,8 +19,10 @@ _MEAN_CHORD = 8 / (3 * np.pi)
 """The mean length of the rays through a point of a disc, over its diameter."""
 _SCATTER_PER_MM = 1.6e-4
 """Contrast lost per mm of path. Set from the lung inserts of a measured Gammex 1472, head and body."""
-_NOISE_SCALE = 1.06e-5
+_NOISE_SCALE = 1.0e-5
 """Sets the noise of the electron density to that of the PIDL paper's Table 3, at its dose and voxel size."""
+_NOISE_IN_AIR = 0.4
+"""Most rays through a point outside the body miss it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,7 @@ def _slices(
         noise = np.zeros_like(signal)
         if scanner.noise:
             noise = random.standard_normal(signal.shape, np.float32) * _noise_sd(pair, water_mm, exposure)
+            noise[:, body.labels[k] == 0] *= _NOISE_IN_AIR
         yield signal, noise, water_mm
 
 

@@ -1,0 +1,128 @@
+"""Physics-informed deep learning (Chang et al.): six voxel networks, each with or without the physics loss."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from planmaps.dect.calibration import Calibration
+from planmaps.dect.channels import Channels, as_hu
+from planmaps.dect.estimator import Estimate, Estimator
+from planmaps.dect.mapping import _box as body_box
+from planmaps.dect.method import DectMethod
+from planmaps.dect.pidl_examples import VALIDATION_EXAMPLES, ExampleSource, physics_coefficients
+from planmaps.dect.pidl_inputs import THINNEST, NoiseFilter, level_channel, linear_inputs, window_radii
+from planmaps.dect.scan import DectScan
+from planmaps.dect.tissue_curve import TissuePrior
+from planmaps.nets.voxel_model import VoxelModel
+from planmaps.optional import require
+from planmaps.options import option
+from planmaps.progress import Progress, within
+
+_FOLD_SHARE = 0.12
+_MAX_EXAMPLES, _SHORTCUT_EXAMPLES = 200_000, 250_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PIDL(DectMethod, TissuePrior):
+    network: str = option("rn-v2", "The network.", choices=("ann", "fcnn", "dfcnn", "rn-v1", "rn-v2", "drn-v2"))
+    physics_loss: bool = option(True, "Also ask that the density explain the CT number.")
+    training: str = option(
+        "tissues",
+        "tissues: on mixtures of the inserts, reference tissues, water and air. "
+        "paper: on the inserts' voxels alone, which makes a deep network snap to the nearest insert.",
+        choices=("tissues", "paper"),
+    )
+    physics_weight: float = option(
+        1.0,
+        "Of the physics loss, if there is one, in (1000 HU)². The paper's Eq. 4 as printed is 1e6.",
+        low=0,
+        high=1e6,
+    )
+    denoise_mm: float = option(2.0, "Radius of the edge-keeping noise filter; 0 for none.", low=0, high=10)
+    steps: int = option(3000, "The most training steps.", low=25, high=1_000_000)
+    batch_size: int = option(128, "Voxels in a training step.", low=16, high=65536)
+    learning_rate: float = option(0.0005, "Adam's largest rate.", low=1e-6, high=100)
+    shortcut: bool = option(True, "Map through a table or a distilled network wherever it is within 0.1 %.")
+    seed: int = option(0, "Of the examples and the first weights.", low=0, high=2**32 - 1)
+
+    def train(self, calibration: Calibration, progress: Progress) -> Estimator:
+        require("torch", f"The method {self.name}")
+        from planmaps.nets.distil import with_shortcut
+        from planmaps.nets.runtime import device, seeded
+        from planmaps.nets.voxel_fit import Recipe
+
+        physics = physics_coefficients(calibration) if self.physics_loss else {}
+        source, random = ExampleSource(calibration, self, physics), np.random.default_rng(self.seed)
+        noise_share = float(np.prod(2 * np.array(window_radii(self.denoise_mm, calibration.spacing_mm)) + 1) ** -0.5)
+        if self.training == "paper":
+            examples = source.measured(random)
+        else:
+            counts = min(self.steps * self.batch_size, _MAX_EXAMPLES), VALIDATION_EXAMPLES
+            examples = [source.mixtures(count, self.insert_weight, noise_share, random) for count in counts]
+        weight, on_plane = self.physics_weight * self.physics_loss, self.training != "paper"
+        recipe = Recipe(self.network, weight, on_plane, self.steps, self.batch_size, self.learning_rate)
+        with seeded(self.seed):
+            model, loss = recipe.fit(*examples, within(progress, 0, 0.7 if self.shortcut else 1))
+            fidelity: dict[str, Any] = {"kind": "none"}
+            if self.shortcut:
+                voxels = source.mixtures(min(100 * self.steps, _SHORTCUT_EXAMPLES), 0.5, 0.4, random).inputs
+                model, fidelity = with_shortcut(model, voxels, 2 * self.steps, within(progress, 0.7, 1))
+        facts = {"loss": loss, "device": device().type, "physics_coefficients": physics, "shortcut": fidelity}
+        return _VoxelNetwork(source.names, model, self.denoise_mm, facts | {"fold_steps": self._for_folds().steps})
+
+    def train_folds(self, folds: Sequence[Calibration], progress: Progress) -> Sequence[Estimator]:
+        """Each fold starts afresh, with its own physics, examples and weights, and takes fewer steps."""
+        return DectMethod.train_folds(self._for_folds(), folds, lambda done, _: progress(done, "Leaving inserts out"))
+
+    def _for_folds(self) -> "PIDL":
+        return replace(self, steps=max(25, round(_FOLD_SHARE * self.steps)), shortcut=False)
+
+    def estimator(self, channels: tuple[str, ...], arrays: Mapping[str, np.ndarray]) -> Estimator:
+        require("torch", f"The method {self.name}")
+        return _VoxelNetwork(channels, VoxelModel.from_arrays(self.network, arrays), self.denoise_mm)
+
+
+@dataclass
+class _VoxelNetwork(Estimator):
+    channels: tuple[str, ...]
+    model: VoxelModel
+    denoise_mm: float
+    facts: dict[str, Any] = field(default_factory=dict)
+    noise_filter: NoiseFilter = field(default_factory=NoiseFilter)
+
+    def __post_init__(self) -> None:
+        self.context_slices = self.noise_filter.radii[2]
+        self.slab_slices = max(1, 6 * self.context_slices)
+
+    def for_scan(self, scan: DectScan) -> Estimator:
+        return replace(self, noise_filter=NoiseFilter.of(scan, self.channels, self.denoise_mm))
+
+    def voxelwise(self, channels: Channels) -> Estimate:
+        inputs = linear_inputs(channels, self.channels)
+        rsp, density = self.model(inputs.reshape(len(inputs), -1)).reshape(2, *inputs.shape[1:])
+        return rsp, density
+
+    def __call__(self, channels: Channels, spacing_mm: Sequence[float]) -> Estimate:
+        """In air and foam, RSP and density are the attenuation itself."""
+        name = level_channel(self.channels)
+        rsp = 0.001 * as_hu(name, channels[name]) + 1
+        density, box = rsp.copy(), body_box((rsp > THINNEST).any(axis=0), self.margin_pixels)
+        if box is None:
+            return rsp, density
+        inputs = linear_inputs({key: values[box] for key, values in channels.items()}, self.channels)
+        for k, image in enumerate(self.noise_filter(inputs)):
+            level = image[self.channels.index(name)]
+            dense = level > THINNEST
+            found = self.model(image.reshape(len(image), -1).compress(dense.ravel(), axis=1))
+            for volume, values in zip((rsp, density), found, strict=True):
+                volume[box][k] = level
+                volume[box][k][dense] = values
+        return rsp, density
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.model.arrays()
+
+    def details(self) -> dict[str, Any]:
+        return self.facts

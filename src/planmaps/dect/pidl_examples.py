@@ -1,0 +1,152 @@
+"""What the voxel networks learn from: a phantom's voxels, or mixtures seen through the scanner's fitted physics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from planmaps.dect.calibration import Calibration
+from planmaps.dect.channels import BONE_EXCESS, excesses
+from planmaps.dect.pidl_inputs import in_paper_order, level_channel, linear_inputs
+from planmaps.dect.regression import regress
+from planmaps.dect.spectral import SpectralModel
+from planmaps.errors import PlanmapsError
+from planmaps.nets.voxel_model import LIGHTEST_TISSUE, Examples
+from planmaps.physics.materials import TISSUES, WATER, Material
+from planmaps.physics.stopping import Protons
+
+VALIDATION_EXAMPLES = 2000
+_TISSUES = [WATER, *(tissue for name, tissue in TISSUES.items() if name != "thyroid")]  # its iodine sets it apart
+_HELD_OUT_SHARE = 0.15
+_DENSITY_SD = 0.05
+_NOISIEST = 3.0
+_BEND_PRIOR_SD = (0.02, 0.05, 0.3, 0.3, 0.3, 0.03)
+_WATER_SD, _AIR_SD = 0.004, 0.02
+_NO_ZEFF_BELOW = 0.5
+_MISFIT = 0.002
+"""The channels beyond two are derived from two. They get this much noise of their own, so that a network can't read
+in their differences what the fitted physics puts there and no real scan does."""
+
+
+def physics_terms(materials: Sequence[Material]) -> np.ndarray:
+    """Eq. 5's photoelectric, coherent and incoherent terms, without their coefficients."""
+    return np.array([[m.rho_e * m.zeff(3.62) ** 3.62, m.rho_e * m.zeff(1.86) ** 1.86, m.rho_e] for m in materials])
+
+
+def physics_coefficients(calibration: Calibration) -> dict[str, list[float]]:
+    """k_ph, k_coh and k_incoh of the 80 keV image or, where there is none, of each CT channel."""
+    names = [name for name in calibration.channels if name not in ("rho_e", "zeff")]
+    if not names:
+        raise PlanmapsError(
+            "The physics loss needs a CT image (low and high, or a mono-energetic one), and the scan has only rho_e "
+            "and zeff. Add one, or choose the method without the leading p."
+        )
+    terms, means = physics_terms(calibration.materials), calibration.means
+    names = ["vmi_80"] if "vmi_80" in names else names
+    return {name: np.linalg.lstsq(terms, means[name] / 1000 + 1)[0].tolist() for name in names}
+
+
+def _bend_terms(rho_e: np.ndarray, photoelectric: np.ndarray) -> np.ndarray:
+    """How a real scanner departs from one effective energy: an offset, two gains, two bends for the hardening by
+    bone, which go on straight beyond cortical bone, and one for the scatter that lifts lung."""
+    level, bounded = rho_e - 1, np.clip(photoelectric, -0.2, 1.3)
+    bends = bounded * photoelectric, bounded * level, np.minimum(level, 0) * rho_e
+    return np.stack([np.ones_like(level), level, photoelectric, *bends])
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """Quantities that mix by volume, each with a last axis of materials."""
+
+    ideal: np.ndarray
+    """The inputs, at each channel's effective energy."""
+    electrons: np.ndarray
+    """Electron density, and photoelectric absorption beyond water's."""
+    targets: np.ndarray
+    attenuation: np.ndarray
+    """By Eq. 5, for each channel of the physics loss."""
+
+    def mixed(self, components: np.ndarray, volumes: np.ndarray | float) -> "_Contents":
+        """Both are (components, mixtures)."""
+        return _Contents(*((each[:, components] * volumes).sum(axis=1) for each in vars(self).values()))
+
+
+class ExampleSource:
+    """Its components are the inserts, then water and the reference tissues."""
+
+    def __init__(self, calibration: Calibration, protons: Protons, physics: Mapping[str, list[float]]) -> None:
+        self.names = in_paper_order(calibration.channels)
+        self._physics_rows = [self.names.index(name) for name in physics]
+        self._level = self.names.index(level_channel(self.names))
+        self._voxels = [linear_inputs(each, self.names) for each in calibration.voxels]
+        self._means = np.column_stack([each.mean(axis=1, dtype=float) for each in self._voxels])
+
+        materials = [*calibration.materials, *_TISSUES]
+        rho_e = np.array([material.rho_e for material in materials])
+        energies = {name: (kev, 0, 1, 0) for name, (kev, *_) in SpectralModel.fit(calibration).parameters.items()}
+        self._contents = _Contents(
+            linear_inputs(SpectralModel(energies).channels_of(materials), self.names),
+            np.array([rho_e, rho_e * excesses(materials) / BONE_EXCESS]),
+            np.array([[*calibration.rsp(protons), *map(protons.rsp, _TISSUES)], [m.density_g_cm3 for m in materials]]),
+            np.reshape(list(physics.values()), (-1, 3)) @ physics_terms(materials).T,
+        )
+        self._bends = self._fit_bends()
+
+    def _fit_bends(self) -> np.ndarray:
+        """Water and air, on which every scanner is calibrated, count as two more inserts."""
+        inserts = len(self._voxels)
+        rho_e, photoelectric = self._contents.electrons[:, :inserts]
+        design = _bend_terms(np.r_[rho_e, 1, 0], np.r_[photoelectric, 0, 0]).T
+        sd = np.r_[np.hypot(0.003, 0.002 * rho_e), _WATER_SD, _AIR_SD]
+        gaps = self._means - self._contents.ideal[:, :inserts]
+        return np.array([regress(design, np.r_[gap, 0, 0], sd, _BEND_PRIOR_SD) for gap in gaps])
+
+    def measured(self, random: np.random.Generator) -> list[Examples]:
+        """The paper's examples, for training and validation: the inserts' voxels, with the last slices held out."""
+        parts = [np.split(each, [int((1 - _HELD_OUT_SHARE) * each.shape[1])], axis=1) for each in self._voxels]
+        if not all(training.size for training, _ in parts):
+            raise PlanmapsError("The paper's training needs the inserts' voxels, and the calibration has only means.")
+        found = []
+        for part, most in zip(zip(*parts, strict=True), (None, VALIDATION_EXAMPLES), strict=True):
+            owners = np.repeat(np.arange(len(part)), [each.shape[1] for each in part])
+            order = random.permutation(len(owners))[:most]
+            contents = self._contents.mixed(owners[None, order], 1.0)
+            found.append(self._examples(np.hstack(part)[:, order], contents, np.ones(len(order))))
+        return found
+
+    def mixtures(self, count: int, insert_share: float, noise_share: float, random: np.random.Generator) -> Examples:
+        """Two components and air in any ratio, with about `noise_share` of the scan's noise.
+
+        Each mixture comes twice, with opposite noise, which then cancels in the gradient. The noisier an example, the
+        less it counts: a network that expects noise pulls towards the average tissue, a bias that adds up along a ray.
+        """
+        inserts, pairs = len(self._voxels), count // 2
+        chances = np.repeat([insert_share / inserts, (1 - insert_share) / len(_TISSUES)], [inserts, len(_TISSUES)])
+        second = random.random(pairs) ** 3 / 2
+        any_density, usual = random.uniform(0.05, 1.3, pairs), random.normal(1, _DENSITY_SD, pairs)
+        volumes = np.array([1 - second, second]) * np.where(random.random(pairs) < 0.3, any_density, usual)
+        components = random.choice(len(chances), (2, pairs), p=chances)
+        contents = self._contents.mixed(components.repeat(2, axis=1), volumes.repeat(2, axis=1))
+        inputs = contents.ideal + self._bends @ _bend_terms(*contents.electrons)
+
+        noisiness = random.lognormal(0, 1, pairs)
+        noise = self._noise(inputs[self._level, ::2], np.minimum(noise_share * noisiness, _NOISIEST), random)
+        inputs[:, ::2] += noise
+        inputs[:, 1::2] -= noise
+        if "zeff" in self.names:
+            no_zeff = inputs[self._level] < random.normal(_NO_ZEFF_BELOW, 0.03, 2 * pairs)
+            inputs[self.names.index("zeff"), no_zeff] = 0
+        weights = 1 / (contents.targets[0] ** 2 + LIGHTEST_TISSUE**2) / (1 + noisiness.repeat(2) ** 2)
+        return self._examples(inputs, contents, weights / weights.mean())
+
+    def _noise(self, levels: np.ndarray, scale: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The departures from their mean of real voxels of the most alike inserts."""
+        sizes = np.array([each.shape[1] for each in self._voxels])
+        alike = np.abs(levels[:, None] - self._means[self._level]).argmin(axis=1)
+        voxels = np.hstack(self._voxels)[:, (np.cumsum(sizes) - sizes)[alike] + random.integers(sizes[alike])]
+        noise = scale * (voxels - self._means[:, alike])
+        return noise + random.normal(0, _MISFIT, noise.shape) * levels if len(self.names) > 2 else noise
+
+    def _examples(self, inputs: np.ndarray, contents: _Contents, weights: np.ndarray) -> Examples:
+        inputs, per_density = inputs.astype(np.float32), contents.attenuation / contents.targets[1]
+        return Examples(inputs, contents.targets, weights, per_density, inputs[self._physics_rows])
