@@ -89,6 +89,12 @@ def test_only_the_overlap_in_physical_space_counts(hu):
     assert "covers 40%" in result.warnings[0]
 
 
+def test_a_box_narrows_the_mask_to_a_sub_image(hu):
+    estimate = hu + np.arange(150, dtype="f")[:, None, None]
+    result = compare(GRID.image(estimate), GRID.image(hu), box=[20, 10, 70, 24, 19, 71])
+    assert (result.overall["voxels"], result.overall["me"]) == (5 * 10 * 2, pytest.approx(70.5))
+
+
 def test_padding_is_no_measurement(hu):
     padded = hu.copy()
     padded[:, :, 30:] = -3024

@@ -25,6 +25,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--erode", metavar="MM", type=float, help="shrink regions (default: 3 for made references, or 0)"
     )
+    parser.add_argument("--box", metavar="N", type=int, nargs=6, help="a slice or sub-image: first i j k, last i j k")
     parser.add_argument("--quantity", choices=("hu", "rsp", "density", "other"), help="where the files don't say")
     parser.add_argument("--profile", metavar="MM", type=float, nargs=6, help="a line profile: LPS x y z of each end")
     made = parser.add_argument_group("a reference made from materials")
@@ -58,6 +59,7 @@ def run(args: Namespace) -> None:
         region_names=args.names,
         mask=args.mask,
         erosion_mm=args.erode,
+        box=args.box,
         quantity=args.quantity,
         profile_mm=args.profile and (args.profile[:3], args.profile[3:]),
         output=common.output(args) if args.output else None,

@@ -1,6 +1,6 @@
 """An estimated map against a reference: errors overall and by region, histograms, and difference and APE maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -80,6 +80,7 @@ def compare(
     region_names: Mapping[int, str] | PathText | None = None,
     mask: Volume | None = None,
     erosion_mm: float | None = None,
+    box: Sequence[int] | None = None,
     quantity: str | None = None,
     profile_mm: tuple[ArrayLike, ArrayLike] | None = None,
     maps: bool = False,
@@ -90,6 +91,7 @@ def compare(
 
     `mask` is a volume, "body" or "all"; by default the regions if there are any, or else the reference's body.
     Regions and mask shrink by `erosion_mm`: by default 3 mm for a reference made from labels, or else 0.
+    `box` narrows the mask to slices or a sub-image of that grid: the first and then the last i, j and k.
     `maps` keeps the difference and APE maps in memory; `output` writes them with tables, pictures and a page.
     """
     from planmaps.evaluate.compare_page import PAGE_FILE, write_results
@@ -101,6 +103,7 @@ def compare(
     if isinstance(reference, Reference):
         names = reference.names
     pair, warnings = _pair(open_series(estimate), reference, regions, mask, erosion_mm, quantity)
+    pair = replace(pair, box=box)
     volumes = {"estimate": pair.estimate, "reference": pair.reference}
     profile = [] if profile_mm is None else line_profile(volumes, *profile_mm)
     with ExitStack() as outputs:
@@ -274,6 +277,8 @@ def _in_words(pair: Pair) -> str:
     kinds = {"all": "all voxels", "regions": "the labelled regions"}
     kinds["body"] = f"the reference's body (above {limit}, holes filled)"
     words = kinds[pair.mask] if isinstance(pair.mask, str) else "the given mask"
+    if pair.box is not None:
+        words += f" from voxel {tuple(pair.box[:3])} to {tuple(pair.box[3:])}"
     return words + f", eroded by {pair.erosion_mm:g} mm" * bool(pair.erosion_mm) + ", where both volumes have data"
 
 

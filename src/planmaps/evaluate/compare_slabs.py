@@ -1,5 +1,6 @@
 """Two volumes on one grid with their mask, tallied a slab at a time so that memory stays small."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +50,8 @@ class Pair:
     erosion_mm: float
     only_labels: np.ndarray | None = None
     """By label, whether it counts."""
+    box: Sequence[int] | None = None
+    """The first and then the last i, j and k that count."""
 
     def tally(self, start: int, stop: int, sink: MapSink | None) -> Totals:
         grid = self.reference.grid
@@ -58,6 +61,10 @@ class Pair:
         estimate, reference = self.estimate.slab(first, last), self.reference.slab(first, last)
         totals = Totals()
         labels, wanted = self._select(reference, first, last, core, totals)
+        if self.box is not None:
+            k, j, i = np.ogrid[start:stop, : grid.size[1], : grid.size[0]]
+            for index, low, high in zip((i, j, k), self.box[:3], self.box[3:], strict=True):
+                wanted &= (low <= index) & (index <= high)
         counted = wanted & ~np.isnan(estimate[core])
         totals.wanted = np.count_nonzero(wanted)
         e, r = estimate[core][counted], reference[core][counted]

@@ -61,7 +61,7 @@ class FCMRegression(PseudoCTMethod):
         samples: dict[str, list[np.ndarray]] = {}
         for done, atlas in enumerate(library):
             progress(done / len(library), f"Sampling {atlas.name}")
-            samples.setdefault(atlas.head.weighting, []).append(sample(atlas, counts, np.random.default_rng(self.seed)))
+            samples.setdefault(atlas.head.weighting, []).append(sample(atlas, counts, self.seed))
         weighting = max(samples, key=lambda key: len(samples[key]))
         curves, table = regress(samples[weighting], None if self.order == "best" else int(self.order))
         return ClassCurves("library", curves, weighting, table, np.concatenate(samples[weighting]))

@@ -23,6 +23,9 @@ _AGREEING = {
 }
 _FEWEST_SAMPLES = 6
 _MOST_FOLDS = 10
+_MOST_REMEMBERED = 500
+_SAMPLED: dict[tuple[Any, ...], np.ndarray] = {}
+"""By an atlas's checksums, so that a leave-one-out study classifies each atlas once and not in every fold."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,17 @@ def published(order: int, offset_hu: float) -> Curves:
     return {AIR: BULK[AIR], **soft, **hard}
 
 
-def sample(atlas: Atlas, counts: Mapping[int, int], rng: np.random.Generator) -> np.ndarray:
+def sample(atlas: Atlas, counts: Mapping[int, int], seed: int) -> np.ndarray:
     """Rows of label, signal and HU, at random voxels of each class."""
+    key = (*atlas.record["sha256"].values(), *counts.items(), seed)
+    if key not in _SAMPLED:
+        if len(_SAMPLED) >= _MOST_REMEMBERED:
+            _SAMPLED.clear()
+        _SAMPLED[key] = _sample(atlas, counts, np.random.default_rng(seed))
+    return _SAMPLED[key]
+
+
+def _sample(atlas: Atlas, counts: Mapping[int, int], rng: np.random.Generator) -> np.ndarray:
     box = atlas.head.box
     covered = atlas.covered[box]
     labels, signal, hu = (array[box][covered] for array in (classify(atlas.head)[0], atlas.head.voxels, atlas.ct))
