@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planmaps.draw.colours import BAND, MUTED, RULE, trace_colour
+from planmaps.draw.colours import BAND, INK, MUTED, PAPER, RULE, trace_colour
 from planmaps.draw.figure import Figure, Mark, Stroke, Text, box, legend, ring, sheet, shortened, text_width, ticks
 
 Range = tuple[float, float]
+Values = ArrayLike | Sequence[float | None]
 _MOST_POINTS = 1500
 
 
@@ -87,18 +88,22 @@ def _trace_marks(trace: Line | Points, points: np.ndarray, colour: str, width: f
 
 def bars(
     categories: Sequence[str],
-    groups: Mapping[str, ArrayLike | Sequence[float | None]],
+    groups: Mapping[str, Values],
     *,
     y_label: str,
     title: str = "",
     band: Range | None = None,
     width: float = 460,
+    dots: Sequence[Values] = (),
 ) -> Figure:
-    """A bar for each group in each category. They lie on their sides, so that long names stay legible."""
+    """A bar for each group in each category. They lie on their sides, so that long names stay legible.
+
+    `dots` holds, for each category, the single values behind its bar.
+    """
     values = np.array(list(groups.values()), dtype=float).reshape(len(groups), len(categories))
-    span = _range([values, band or (), [0]])
+    span = _range([values, band or (), [0], *dots])
     names = [shortened(name, 0.4 * width, 10.5) for name in categories]
-    left = 8 + max((text_width(name, 10.5) for name in names), default=0)
+    left = 12 + max((text_width(name, 10.5) for name in names), default=0)
     length, thickness = width - left - 12, max(4, 12 / max(1, len(groups)) ** 0.7)
     pitch = len(groups) * thickness + 6
     bottom = pitch * len(categories)
@@ -114,6 +119,10 @@ def bars(
     for group, row in np.argwhere(np.isfinite(values)):
         top = row * pitch + 3 + group * thickness
         marks.append(box(place(0), top, place(values[group, row]), top + thickness - 0.6, trace_colour(group)))
+    for row, sample in enumerate(np.asarray(each, dtype=float)[:_MOST_POINTS] for each in dots):
+        for count, value in enumerate(sample[np.isfinite(sample)]):
+            x, y = place(value), (row + 0.5) * pitch + 3 * np.sin(2.4 * count)
+            marks += [ring(x, y, 2.8, PAPER, filled=True), ring(x, y, 2, INK, filled=True)]
     marks.append(Text(left + length / 2, bottom + 24, y_label, "middle", 10.5, MUTED))
     colours = {label: trace_colour(index) for index, label in enumerate(groups)}
     return _framed(Figure(width, bottom + 32, marks), title, colours, band)
@@ -144,7 +153,7 @@ def _along(values: ArrayLike, span: Range, length: float) -> np.ndarray:
     return (np.asarray(values, dtype=float) - span[0]) / (span[1] - span[0]) * length
 
 
-def _range(samples: Sequence[ArrayLike]) -> Range:
+def _range(samples: Sequence[Values]) -> Range:
     """What holds every finite value, with a margin."""
     values = np.concatenate([[], *(np.asarray(sample, dtype=float).ravel() for sample in samples)])
     values = values[np.isfinite(values)]

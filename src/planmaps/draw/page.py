@@ -1,13 +1,14 @@
 """A printable HTML page that needs no other file. Whatever is handed in stays text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from html import escape
 from numbers import Real
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from planmaps.draw.figure import Figure
 from planmaps.io.output import PathText
@@ -32,7 +33,9 @@ class Page:
 
     def __init__(self, title: str, subtitle: str = "", *, compact: bool = False) -> None:
         self.title, self._compact = title, compact
-        self._parts = [f"<header><h1>{escape(title)}</h1><p>{escape(subtitle)}</p></header>"]
+        self._parts: list[str | Callable[[], str]] = [
+            f"<header><h1>{escape(title)}</h1><p>{escape(subtitle)}</p></header>"
+        ]
 
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{escape(text)}</h2>")
@@ -43,8 +46,17 @@ class Page:
     def note(self, text: str, warning: bool = False) -> None:
         self._parts.append(f'<p class="{"warning" if warning else "note"}">{escape(text)}</p>')
 
+    def outcome(self, verdict: Callable[[], Verdict]) -> None:
+        """A banner, whose verdict is asked for when the page is finished."""
+        self._parts.append(lambda: f'<p class="{"good" if verdict().passed else "bad"}">{escape(str(verdict()))}</p>')
+
     def code(self, lines: Sequence[str]) -> None:
         self._parts.append("<pre>" + "\n".join(map(escape, lines)) + "</pre>")
+
+    def links(self, files: Mapping[str, str]) -> None:
+        """Links, by their text, to files that lie beside or below the page."""
+        anchors = (f'<a href="./{quote(file)}">{escape(text)}</a>' for text, file in files.items())
+        self._parts.append(f"<p>{' · '.join(anchors)}</p>")
 
     def figures(self, *figures: Figure, caption: str = "") -> None:
         """One row, shrunk together where it is too wide."""
@@ -86,7 +98,7 @@ class Page:
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f"<title>{escape(self.title)}</title><style>{style}</style></head>\n"
             f'<body class="{"compact" * self._compact}">\n'
-            + "\n".join(self._parts)
+            + "\n".join(part if isinstance(part, str) else part() for part in self._parts)
             + f"\n<footer>{made} · Research use only. Not a medical device.</footer></body></html>\n"
         )
 

@@ -70,9 +70,13 @@ class Results:
             method, metric = (row.text("method"), column) if "method" in row.cells else (column, "value")
             self.add(row.text(case), method, {f"{metric} ({part})" if part else metric: _value(row, column)})
 
+    def spelling(self, metric: str) -> str:
+        """The key in `values` of a metric as a user writes it."""
+        return _spelling(metric, self.values, "metric")
+
     def metric(self, name: str) -> dict[str, list[float | None]]:
         """Each method's values, in the order of `cases`."""
-        by_method = self.values[_spelling(name, self.values, "metric")]
+        by_method = self.values[self.spelling(name)]
         return {key: [by_method.get(key, {}).get(case) for case in self.cases] for key in self.methods}
 
     def rows(self) -> Rows:
@@ -88,7 +92,7 @@ class Results:
         """The rows `summary`, `friedman` and `pairs` of `compare_methods` for these metrics, by default all."""
         against = against and _spelling(against, self.methods, "method")
         tables: dict[str, Rows] = {"summary": [], "friedman": [], "pairs": []}
-        for metric in [_spelling(name, self.values, "metric") for name in metrics] or self.values:
+        for metric in [self.spelling(name) for name in metrics] or self.values:
             found = compare_methods(self.metric(metric), against)
             for name, rows in zip(tables, (found.summary, [found.friedman], found.pairs), strict=True):
                 tables[name] += [{"metric": metric, **row} for row in rows if row]

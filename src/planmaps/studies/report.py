@@ -49,7 +49,9 @@ class Report:
         """Show and keep rows whose first column names the item. Decimals follow the unit unless `digits` says."""
         self.keep(name, rows)
         places = {key: 3 if "rsp" in key and not key.endswith("_percent") else 2 for row in rows for key in row}
-        places |= {key: 1 for key in places if key.endswith(("_hu", "_ev", "_s"))} | dict(digits or {})
+        places |= (
+            {key: 1 for key in places if key.endswith(("_hu", "_ev", "_s"))} | {"diameter_mm": 0} | dict(digits or {})
+        )
         shown = [{heading(key): value for key, value in row.items()} for row in rows]
         self.page.table(shown, caption, {heading(key): count for key, count in places.items()})
 
@@ -60,15 +62,34 @@ class Report:
     def keep(self, name: str, rows: Rows) -> None:
         """Keep rows that the page shows only as a picture."""
         for row in rows:
-            if any(isinstance(value, Verdict) and not value.passed for value in row.values()):
-                self.outside.append(f"{heading(name)}: {next(iter(row.values()))}")
+            item = f"{heading(name)}: {next(iter(row.values()))}"
+            if item not in self.outside and any(isinstance(x, Verdict) and not x.passed for x in row.values()):
+                self.outside.append(item)
         self.tables.setdefault(name, []).extend({key: _plain(value) for key, value in row.items()} for row in rows)
 
-    def warn(self, warnings: Sequence[str]) -> None:
-        for warning in warnings:
-            if warning not in self.warnings:
-                self.warnings.append(warning)
-                self.page.note(warning, warning=True)
+    def warn(self, warnings: Sequence[str], brief: bool = False) -> None:
+        """A box for each new warning or, if `brief`, one for all."""
+        new = [warning for warning in dict.fromkeys(warnings) if warning not in self.warnings]
+        self.warnings += new
+        for text in [" ".join(new)] if brief and new else new:
+            self.page.note(text, warning=True)
+
+    def skip(self, name: str, why: str) -> None:
+        """Say that a check was not made, so that its absence can't pass for a result."""
+        self.keep("not_evaluated", [{"check": name, "reason": why}])
+        self.page.note(why)
+
+    def reserve_verdict(self) -> None:
+        """Put here the outcome of all checks, those still to come included."""
+        self.page.outcome(self.verdict)
+
+    def verdict(self) -> Verdict:
+        skipped = len({row["check"] for row in self.tables.get("not_evaluated", [])})
+        missing = f" Checks not made: {skipped}." if skipped else ""
+        if not self.outside:
+            return Verdict(True, f"All checks that were made are within tolerance.{missing}")
+        listed = "; ".join(self.outside[:8]) + f"; and {len(self.outside) - 8} more" * (len(self.outside) > 8)
+        return Verdict(False, f"Needs attention. {listed}.{missing}")
 
     def summary(self) -> dict[str, Any]:
         return {**self.tables, "outside_tolerance": self.outside, "warnings": self.warnings}

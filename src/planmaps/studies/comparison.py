@@ -1,0 +1,179 @@
+"""The report that compares methods: over a cohort's tables, or on one patient's maps and doses."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from planmaps.draw.charts import Line, chart
+from planmaps.draw.slices import slice_picture
+from planmaps.errors import PlanmapsError
+from planmaps.evaluate.compare import compare
+from planmaps.evaluate.dvh import dose_volume_histograms, dvh_differences
+from planmaps.evaluate.gamma import Criteria, gamma
+from planmaps.evaluate.range import beam_ranges
+from planmaps.evaluate.results import Results
+from planmaps.evaluate.stopping_map import Table
+from planmaps.io.beams import Beam
+from planmaps.io.dose import open_dose
+from planmaps.io.output import PathText
+from planmaps.io.structure import Structure
+from planmaps.io.volumes import Volume, open_series
+from planmaps.progress import Progress, silent
+from planmaps.studies.cohort_report import LIMITS, Limits, add_cohort
+from planmaps.studies.report import Report, Rows
+from planmaps.studies.scores import image_metrics, range_metrics
+
+_CASE = "this patient"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatientStudy:
+    """One patient's maps and doses, by method, with their references. Either half may be left out."""
+
+    reference: Volume | None = None
+    maps: Mapping[str, Volume] = field(default_factory=dict)
+    regions: Volume | None = None
+    region_names: Mapping[int, str] | PathText | None = None
+    beams: Sequence[Beam] = ()
+    hlut: Table = None
+    reference_hlut: Table = None
+    target: Structure | None = None
+    body: Structure | None = None
+    reference_dose: Volume | None = None
+    doses: Mapping[str, Volume] = field(default_factory=dict)
+    criteria: Criteria = field(default_factory=Criteria)
+    structures: Sequence[Structure] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.maps) != (self.reference is not None) or (self.beams and not self.maps):
+            raise PlanmapsError("To compare maps or range, give the reference (--reference) and each map (--map).")
+        if bool(self.doses) != (self.reference_dose is not None):
+            raise PlanmapsError("To compare doses, give --reference-dose and each method's dose (--method-dose).")
+
+
+def methods_report(
+    source: PatientStudy | Results | Sequence[PathText],
+    *,
+    metrics: Sequence[str] = (),
+    against: str | None = None,
+    limits: Limits = LIMITS,
+    progress: Progress = silent,
+) -> Report:
+    """`source` is one patient, or a cohort's results, or the tables that hold them."""
+    if isinstance(source, PatientStudy):
+        report, results = (
+            Report("Comparison of methods", "One patient; differences are method minus reference"),
+            Results(),
+        )
+        _maps(report, source, results, progress)
+        progress(0.6, "Comparing doses")
+        _doses(report, source, results)
+        report.page.heading("Summary")
+    else:
+        results = source if isinstance(source, Results) else Results.read(source)
+        report = Report("Comparison of methods", f"Cases: {len(results.cases)}. Methods: {', '.join(results.methods)}")
+    if not results.values:
+        raise PlanmapsError("There is nothing to compare. Give tables of results, or a reference and maps or doses.")
+    add_cohort(
+        report,
+        results,
+        metrics,
+        against,
+        {results.spelling(key): limits[key] for key in limits if key not in LIMITS or key in results.values},
+    )
+    report.keep("results", results.rows())
+    if not isinstance(source, PatientStudy | Results):
+        report.facts("sources", {Path(path).name: _digest(path) for path in source})
+    report.page.signature()
+    progress(1.0, "Done")
+    return report
+
+
+def _digest(path: PathText) -> str:
+    return f"SHA-256 {hashlib.sha256(Path(path).read_bytes()).hexdigest()}" if Path(path).is_file() else "a sheet"
+
+
+def _maps(report: Report, study: PatientStudy, results: Results, progress: Progress) -> None:
+    if study.reference is None:
+        return
+    report.page.heading("Maps")
+    reference, beams, at_mm = open_series(study.reference), Rows(), None
+    sources = {"Reference": reference.name}
+    for done, (name, volume) in enumerate(study.maps.items()):
+        progress(0.6 * done / len(study.maps), "Comparing maps")
+        estimate = open_series(volume)
+        found = compare(estimate, reference, regions=study.regions, region_names=study.region_names, maps=True)
+        at_mm, scale = found.centre_mm if at_mm is None else at_mm, found.scale
+        style = {"at_mm": at_mm, "unit": scale.unit, "size": 250}
+        reach = 500.0 if scale.hu else 0.1
+        difference = {"window": (-reach, reach) if scale.hu or scale.relative else None, "colours": "diverging"}
+        report.page.figures(
+            slice_picture(reference, title="Reference", window=scale.window, colour_bar=False, **style),
+            slice_picture(estimate, title=name, window=scale.window, **style),
+            slice_picture(found.maps.series["difference"], title=f"{name} − reference", **difference, **style),
+        )
+        report.warn(found.warnings)
+        results.add(_CASE, name, image_metrics(found))
+        sources[f"Map of {name}"] = estimate.name
+        if study.beams:
+            tables = {"hlut": study.hlut, "reference_hlut": study.reference_hlut}
+            ranges = beam_ranges(estimate, study.beams, reference, target=study.target, body=study.body, **tables)
+            report.warn(ranges.warnings)
+            results.add(_CASE, name, range_metrics(ranges.rows))
+            beams += [
+                {"method": name, "beam": row["beam"]}
+                | {key: value for key, value in row.items() if key.startswith(("difference_mean", "difference_p95"))}
+                for row in ranges.rows
+            ]
+    report.page.text(f"Errors are over {found.mask}. {found.definitions}")
+    report.facts("sources", sources)
+    if beams:
+        report.page.heading("Range")
+        over = ranges.rows[0]["over"]
+        report.table("range", beams, f"Water-equivalent thickness over {over}. P95 is of the difference's size.")
+
+
+def _doses(report: Report, study: PatientStudy, results: Results) -> None:
+    if study.reference_dose is None:
+        return
+    report.page.heading("Dose")
+    reference, criteria = open_dose(study.reference_dose), study.criteria
+    doses = {name: open_dose(volume) for name, volume in study.doses.items()}
+    at_mm = reference.grid.points_mm(
+        np.argwhere(reference.values >= 0.9 * reference.values.max()).mean(axis=0)[::-1].round()
+    )
+    style = {"at_mm": at_mm, "colours": "sequential", "size": 230}
+    figures = [slice_picture(reference.image(), title="Reference dose", unit=reference.unit or "", **style)]
+    for name, dose in doses.items():
+        found = gamma(reference, dose, criteria)
+        report.warn(found.warnings)
+        results.add(_CASE, name, {"gamma_pass_percent": found.pass_rate})
+        title = f"Gamma of {name}: {found.pass_rate:.1f} % pass"
+        figures.append(slice_picture(found.grid.image(found.values), title=title, window=(0, 2), **style))
+    for start in range(0, len(figures), 3):
+        report.page.figures(*figures[start : start + 3])
+    normalised = f"{criteria.normalisation_gy:g} Gy" if criteria.normalisation_gy else "the reference's maximum"
+    report.page.text(
+        f"Gamma {criteria.dose_percent:g} % / {criteria.distance_mm:g} mm, {'local' if criteria.local else 'global'}, "
+        f"{'interpolated' if criteria.interpolate else 'at voxel centres'}; 100 % is {normalised}; points below "
+        f"{criteria.cutoff_percent:g} % in the reference are left out."
+    )
+    report.facts("sources", {"Reference dose": reference.name} | {f"Dose of {key}": doses[key].name for key in doses})
+    if study.structures:
+        base = dose_volume_histograms(reference, study.structures, ["D95"])
+        report.warn(base.warnings)
+        for name, dose in doses.items():
+            other = dose_volume_histograms(dose, study.structures, ["D95"])
+            lines = [
+                Line(structure, *dvh.curve(), dashed=table is other)
+                for table in (base, other)
+                for structure, dvh in table.histograms.items()
+            ]
+            title = f"Reference (solid) and {name} (dashed)"
+            report.page.figures(chart(lines, x_label="Dose (Gy)", y_label="Volume (%)", title=title, size=(700, 280)))
+            for row in dvh_differences(base, other):
+                metric = f"{row['metric'].removesuffix('_gy')}_difference_gy ({row['structure']})"
+                results.add(_CASE, name, {metric: row["difference"]})

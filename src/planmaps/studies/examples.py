@@ -1,0 +1,64 @@
+"""Simulated inputs for both jobs, as files: what the demo runs on and the panels' "Load example" loads."""
+
+from pathlib import Path
+
+from planmaps.io.output import PathText, new_folder
+from planmaps.io.tables import write_table
+from planmaps.io.volumes import open_series, write_series
+from planmaps.progress import Progress, silent
+from planmaps.pseudoct.library import AtlasLibrary
+from planmaps.simulate.heads import simulate_head
+from planmaps.simulate.people import patient
+from planmaps.simulate.phantoms import phantom
+from planmaps.simulate.scanner import simulate_scan
+
+PHANTOM = "gammex-1472"
+_PHANTOM_MM, _PHANTOM_SLICES = (2.0, 2.0, 4.0), 12
+_PATIENT_MM = (1.5, 1.5, 3.0)
+_HEAD_MM = 2.5
+_ATLASES = 3
+
+
+def dect_example(folder: PathText, overwrite: bool = False, progress: Progress = silent) -> dict[str, Path]:
+    """Scans of a head and a body phantom with their inserts tables, and a patient's head with its truth."""
+    files = {}
+    with new_folder(folder, overwrite) as stage:
+
+        def place(role: str, name: str) -> Path:
+            files[role] = Path(folder) / name
+            return stage / name
+
+        for done, (name, design) in enumerate({"phantom": PHANTOM, "body-phantom": f"{PHANTOM}-body"}.items()):
+            progress(done / 3, "Simulating the phantom scans")
+            size = (*phantom(design, spacing_mm=_PHANTOM_MM).grid.size[:2], _PHANTOM_SLICES)
+            body, role = phantom(design, spacing_mm=_PHANTOM_MM, size=size), name.replace("-", "_")
+            for channel, series in simulate_scan(body, seed=done).items():
+                write_series(series, place(f"{role}_{channel}", f"{name}/{channel}.nrrd"))
+            write_table(place(f"{role}_inserts", f"{name}/inserts.csv"), body.inserts)
+        progress(2 / 3, "Simulating the patient's scan")
+        body = patient("head", seed=1, spacing_mm=_PATIENT_MM)
+        for channel, series in simulate_scan(body, seed=2).items():
+            write_series(series, place(f"patient_{channel}", f"patient/{channel}.nrrd"))
+        write_series(body.rsp(), place("true_rsp", "patient/reference.nrrd"))
+        write_series(body.label_series(), place("labels", "patient/regions.nrrd"))
+        names = [
+            {"label": label, "name": name} for label, name in enumerate(body.names) if label and body.mask(name).any()
+        ]
+        write_table(place("label_names", "patient/regions.csv"), names)
+    return files
+
+
+def pct_example(folder: PathText, overwrite: bool = False, progress: Progress = silent) -> dict[str, Path]:
+    """A patient's MR with the true CT, and a library of other simulated people."""
+    files = {"mr": "head/mr.nrrd", "true_ct": "head/reference.nrrd", "library": "library"}
+    with new_folder(folder, overwrite) as stage:
+        progress(0.0, "Simulating the patient's head")
+        head = simulate_head(0, _HEAD_MM, tumour=False)
+        write_series(open_series(head.t1), stage / files["mr"])
+        write_series(open_series(head.ct), stage / files["true_ct"])
+        library = AtlasLibrary(stage / files["library"])
+        for seed in range(1, _ATLASES + 1):
+            progress(seed / (_ATLASES + 1), "Simulating the atlases")
+            head = simulate_head(seed, _HEAD_MM, tumour=False)
+            library.add(head.t1, head.ct, f"simulated-{seed}", scanner="a simulated 120 kVp scanner", aligned=True)
+    return {role: Path(folder) / name for role, name in files.items()}

@@ -1,0 +1,35 @@
+"""One patient's map against the reference, as the metrics of a cohort's table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from planmaps.evaluate.compare import Comparison
+
+Metrics = dict[str, float | None]
+
+_HU = {"mae": "mae_hu", "me": "me_hu", "rmsd": "rmsd_hu"}
+_RELATIVE = {"mape": "mape_percent", "me_percent": "me_percent", "nrmse_percent": "nrmse_percent"}
+
+
+def image_metrics(found: Comparison) -> Metrics:
+    """Overall, and the first two measures by region."""
+    names = _HU if found.scale.hu else _RELATIVE if found.scale.relative else {key: key for key in _HU}
+    metrics = {name: found.overall[key] for key, name in names.items()}
+    if found.scale.hu:
+        metrics |= {key: found.overall[key] for key in ("bone_dice", "ssim", "correlation")}
+    for key, name in list(names.items())[:2]:
+        metrics |= {f"{name} ({row['region']})": row.get(key) for row in found.regions}
+    return metrics
+
+
+def range_metrics(beams: Sequence[Mapping[str, Any]]) -> Metrics:
+    """Of the rows of `beam_ranges`: the beams' mean difference, and the largest of their 95th percentiles."""
+    metrics: Metrics = {}
+    for name, combine in (("mean", np.mean), ("p95", np.max)):
+        for unit in ("mm", "percent"):
+            key = f"difference_{name}_{unit}"
+            known = [row[key] for row in beams if row[key] is not None]
+            metrics[f"wet_{key}"] = float(combine(known)) if known else None
+    return metrics
