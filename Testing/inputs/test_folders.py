@@ -125,7 +125,16 @@ def test_a_series_spread_over_nested_folders_with_a_link_loop(tmp_path):
     save(datasets[:5], tmp_path / "DICOM/ST0/SE0")
     save(datasets[5:], tmp_path / "DICOM/ST0/SE1")
     (tmp_path / "DICOM/loop").symlink_to(tmp_path)
+    (tmp_path / "DICOMDIR").touch()
     assert_same(open_series(tmp_path))
+    assert_same(open_series(tmp_path / "DICOMDIR"))
+
+
+def test_raw_voxels_that_begin_like_an_old_dicom_file_are_not_taken_for_one(tmp_path):
+    image = sitk.Image(GRID.size, sitk.sitkInt16)
+    image[0, 0, 0] = 8
+    sitk.WriteImage(image, tmp_path / "scan.mhd")
+    assert_same(open_series(tmp_path), image)
 
 
 def test_the_echoes_of_one_mr_series_are_separate_stacks(tmp_path):
@@ -136,7 +145,7 @@ def test_the_echoes_of_one_mr_series_are_separate_stacks(tmp_path):
 
 def test_a_broken_series_does_not_stand_in_the_way_of_another(cli, tmp_path):
     write_dicom(tmp_path, clean(), "MR")
-    save(slices(clean(), SeriesNumber=2)[::1][:5], tmp_path / "other")
+    save(slices(clean(), SeriesNumber=2)[:5], tmp_path / "other")
     next((tmp_path / "other").iterdir()).write_bytes(next((tmp_path / "other").iterdir()).read_bytes()[:-10])
     assert_same(open_series(tmp_path, "mr"))
     assert "Can't be used" in cli("info", tmp_path).out

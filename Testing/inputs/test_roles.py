@@ -7,7 +7,7 @@ from input_samples import assert_same, clean, voxels
 from planmaps import PlanmapsError, open_series
 from planmaps.io.channels import find_channels
 from planmaps.io.dicom_roles import describe
-from planmaps.io.series import PADDING_HU
+from planmaps.io.series import PADDING_HU, PADDING_VALUE
 
 RHO_E = {"air": 0.0, "tissue": 1.04, "fat": 0.95, "bone": 1.7}
 ZEFF = {"air": 0.0, "tissue": 7.5, "fat": 6.2, "bone": 13.6}
@@ -34,6 +34,9 @@ def record(**attributes):
         ("Electron Density [%EDW]", "rho_e"),
         ("TB_Head 1.0 Qr40 Au120", "low"),
         ("DE_Head B_Sn140kV", "high"),
+        ("DE_Head A_80kV", "low"),
+        ("Au120 / Sn120", "ct"),
+        ("Electron density phantom", "ct"),
         ("TB_Head AuSn120", "mixed"),
         ("DE_Abd 3.0 D30f M_0.5", "mixed"),
         ("Iodine no Water [mg/ml]", "iodine"),
@@ -102,6 +105,20 @@ def test_twinbeam_channels_are_told_apart_at_one_voltage_and_the_composed_image_
         "low": "Au",
         "high": "Sn",
     }
+
+
+def test_a_protocol_s_name_on_both_tubes_series_does_not_make_both_the_tin_one(tmp_path):
+    for kvp in (80, 140):
+        write_dicom(tmp_path, clean(), KVP=kvp, SeriesDescription="DE 80/Sn140")
+    assert [one.acquisition.filtration for one in find_channels(tmp_path).values()] == [None, "Sn"]
+
+
+def test_quiet_water_stored_like_hu_and_a_relative_map_filled_with_minus_1000_are_told_apart():
+    water = clean(tissue=0, fat=-1, bone=1)
+    assert_same(open_series(water, "rho_e"), water / 1000 + 1)
+    filled = clean(**RHO_E)
+    filled[:5] = -1000
+    assert_same(open_series(filled, "rho_e"), sitk.Mask(filled, filled >= 0, PADDING_VALUE))
 
 
 def test_two_reconstructions_of_one_tube_make_the_folder_ambiguous(tmp_path):

@@ -1,7 +1,6 @@
 """Compressed DICOM frames, decoded without pydicom's plug-ins."""
 
 import os
-import struct
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -14,22 +13,10 @@ import SimpleITK as sitk
 from pydicom import encaps, uid
 
 from planmaps.errors import PlanmapsError
-from planmaps.io.dicom_files import PIXEL_DATA, DicomFile
+from planmaps.io.dicom_files import PIXEL_DATA
 
-_SEQUENCE_END = b"\xfe\xff\xdd\xe0"
 _STDERR = 2
 _stderr_lock = threading.Lock()
-
-
-def has_all_fragments(file: DicomFile, frames: int) -> bool:
-    """Decoders make up what a cut stream lacks, so walk the items to their closing mark first."""
-    with file.path.open("rb") as stream:
-        stream.seek(file.pixel_offset)
-        items = 0
-        while len(item := stream.read(8)) == 8 and item[:4] != _SEQUENCE_END:
-            stream.seek(struct.unpack("<I", item[4:])[0], 1)
-            items += 1
-    return item[:4] == _SEQUENCE_END and items > frames
 
 
 def decode_frame(path: Path, offset: int, index: int, count: int, syntax: str, bits: int, out: np.ndarray) -> None:

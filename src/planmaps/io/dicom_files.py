@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from planmaps.io.limits import MAX_DEFLATED_DICOM_BYTES
 PIXEL_DATA = 0x7FE00010
 _PIXEL_TAGS = {0x7FE00008, 0x7FE00009, PIXEL_DATA}
 _CHARACTER_SET = 0x00080005
+_MAX_ELEMENTS = 20_000  # a run of zeros parses as empty elements without end
+_ITEM, _SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 _TEXT_VRS = {"CS", "DS", "IS", "LO", "LT", "PN", "SH", "ST", "UI"}
 
 
@@ -127,6 +130,17 @@ class DicomFile:
     def text(self, keyword: str) -> str:
         return self.header.text(keyword)
 
+    @cached_property
+    def fragments(self) -> int:
+        """Of compressed pixel data; none unless they run on to their closing mark."""
+        with self.path.open("rb") as file:
+            file.seek(self.pixel_offset)
+            items = 0
+            while len(item := file.read(8)) == 8 and item[:4] == _ITEM:
+                file.seek(int.from_bytes(item[4:], "little"), os.SEEK_CUR)
+                items += 1
+        return items - 1 if item[:4] == _SEQUENCE_END else 0
+
     def dataset(self, pixels: bool = False) -> pydicom.Dataset:
         with _lenient():
             return pydicom.dcmread(self.path, stop_before_pixels=not pixels, force=True)
@@ -161,9 +175,10 @@ def _read_header(path: Path) -> DicomFile | None:
         # Mapped, the many small reads are quick, and no claimed length can make one larger than the file.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             try:
-                return _parse(path, content)
+                parsed = _parse(path, content)
             except Exception:  # pydicom has no one error for a damaged file
-                return DicomFile(path, Header({}))
+                parsed = DicomFile(path, Header({}))
+            return parsed if content[128:132] == b"DICM" or "SeriesInstanceUID" in parsed.header else None
 
 
 def _parse(path: Path, content: Any) -> DicomFile:
@@ -181,7 +196,7 @@ def _parse(path: Path, content: Any) -> DicomFile:
         return bool(pixels)
 
     stream = data_element_generator(content, implicit, syntax != uid.ExplicitVRBigEndian, at_pixels)
-    header = Header({int(element.tag): element for element in stream})
+    header = Header({int(element.tag): element for element in islice(stream, _MAX_ELEMENTS)})
     tag, offset, length = pixels or (None, 0, 0)
     content.seek(0, os.SEEK_END)
     return DicomFile(path, header, syntax, tag, offset, length, content.tell())
@@ -192,7 +207,7 @@ def _transfer_syntax(file: Any) -> str:
     file.seek(0)
     file.seek(132 if file.read(132)[128:] == b"DICM" else 0)
     meta = data_element_generator(file, False, True, lambda tag, _vr, _length: tag >> 16 != 2)
-    return Header({int(element.tag): element for element in meta}).text("TransferSyntaxUID")
+    return Header({int(element.tag): element for element in islice(meta, _MAX_ELEMENTS)}).text("TransferSyntaxUID")
 
 
 def _inflate(file: Any) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import uid
 
 from planmaps.errors import PlanmapsError
-from planmaps.io.dicom_compressed import decode_frame, has_all_fragments
+from planmaps.io.dicom_compressed import decode_frame
 from planmaps.io.dicom_files import PIXEL_DATA, DicomFile, Header, inflated_body
 from planmaps.io.limits import check_size
 
@@ -71,7 +71,7 @@ class Pixels:
         frame_bytes = shape[0] * shape[1] * dtype.itemsize
         load: Callable[[np.ndarray], None]
         if file.pixel_bytes == _UNDEFINED_LENGTH:
-            if not has_all_fragments(file, count):
+            if file.fragments < count:  # a decoder would make up what a cut stream lacks
                 raise truncated(file.path)
             load = partial(decode_frame, file.path, file.pixel_offset, frame.index, count, file.syntax, bits)
         elif not 0 <= file.pixel_bytes - count * frame_bytes <= _SPARE_BYTES or frame.index >= count:

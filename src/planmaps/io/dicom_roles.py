@@ -40,8 +40,9 @@ _OWN_EXPORTS = {"rsp": "spr", "density": "density", "pseudo-ct": "ct"}
 # The group's creator, where its block starts, and the label in it.
 _VENDOR_LABELS = (("ELSCINT1", 0x00E10010, 0x00E11040), ("GEHC_CT_ADVAPP_001", 0x00530020, 0x00532089))
 _GE_KEV = 0x00532075
-_TIN, _GOLD = (re.compile(rf"(?<![a-z]){metal}[ _-]?(\d{{2,3}})(?!\d)", re.I) for metal in ("sn", "au"))
-_TUBE = re.compile(r"(?<![a-z\d])([AB])[ _](?:Sn)?(\d{2,3}) ?kV", re.I)
+_TUBE = re.compile(
+    r"(?<![a-z\d])(?:(?:[AB][ _])?(?P<metal>Sn|Au)[ _-]?|[AB][ _](?=\d+ ?kV))(?P<kvp>\d{2,3})(?!\d)", re.I
+)
 
 
 def describe(dataset: pydicom.Dataset) -> tuple[Acquisition, Scale]:
@@ -169,19 +170,26 @@ def _worded_role(header: Header) -> tuple[str, str] | None:
 
 
 def _tube_role(header: Header) -> tuple[str, str] | None:
-    """Behind a split filter the voltage is the same for both channels; gold marks the low one and tin the high."""
-    for source, text in _texts(header).items():
-        tin, gold = _TIN.search(text), _GOLD.search(text)
-        if match := (gold if not tin else None if gold else tin):
-            return "low" if gold else "high", f"{source} says {match[0]!r}"
-    return None
+    if not (label := _tube_label(header)):
+        return None
+    source = next(source for source, text in _texts(header).items() if label[0] in text)
+    metal, kvp = (label["metal"] or "").title(), float(label["kvp"])
+    return "high" if metal == "Sn" or (not metal and kvp > 120) else "low", f"{source} says {label[0]!r}"
+
+
+def _tube_label(header: Header) -> re.Match[str] | None:
+    """Siemens' A_80kV, B_Sn140kV, Au120 or Sn120. A text that names both beams, or another voltage, says nothing."""
+    kvp = _positive(header, "KVP")
+    labels = [
+        label for label in _TUBE.finditer(" | ".join(_texts(header).values())) if kvp in (None, float(label["kvp"]))
+    ]
+    return labels[0] if len({(str(label["metal"]).title(), label["kvp"]) for label in labels}) == 1 else None
 
 
 def _beam(header: Header, role: str) -> tuple[float | None, str | None, float | None]:
     """Tube voltage, filtration and data collection diameter."""
-    kvp, words = _positive(header, "KVP"), " | ".join(_texts(header).values())
-    if kvp is None and (match := _TUBE.search(words) or _TIN.search(words) or _GOLD.search(words)):
-        kvp = float(match.groups()[-1])
+    label = _tube_label(header) if role in ("low", "high") else None
+    kvp = float(label["kvp"]) if label else _positive(header, "KVP")
     beams, fields = (
         [item for paths in header.items("MultienergyCTAcquisitionSequence") for item in paths.items(keyword)]
         for keyword in ("CTXRayDetailsSequence", "CTAcquisitionDetailsSequence")
@@ -193,7 +201,7 @@ def _beam(header: Header, role: str) -> tuple[float | None, str | None, float | 
     if kvp is None and len(voltages := {_positive(beam, "KVP") for beam in beams}) == 1:
         kvp = voltages.pop()
     filters = (item.text(keyword) for item in (header, *beams) for keyword in ("FilterType", "FilterMaterial"))
-    filtration = {"low": "Au", "high": "Sn"}.get(role) or " ".join(dict.fromkeys(filter(None, filters)))
+    filtration = label["metal"].title() if label and label["metal"] else " ".join(dict.fromkeys(filter(None, filters)))
     diameters_mm = (_positive(item, "DataCollectionDiameter") for item in fields or [header])
     return kvp, filtration or None, min(filter(None, diameters_mm), default=None)
 

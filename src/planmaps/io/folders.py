@@ -13,6 +13,8 @@ def files_below(path: Path) -> list[Path]:
     """Regular files, in order of name. Links are followed once; unfinished outputs and macOS's shadows are left."""
     if not path.exists():
         raise PlanmapsError(f"{path} does not exist.")
+    if path.name.upper() == "DICOMDIR" and path.is_file():  # a disc's index stands for the disc
+        path = path.parent
     if not path.is_dir():
         return [path] if path.is_file() else []
     files: list[Path] = []

@@ -132,7 +132,7 @@ def map_sink(
     with new_folder(output.folder, output.overwrite, _earlier_maps(output, quantities)) as stage:
         writers = {
             name: volume_writer(
-                stage / files[name].removesuffix(".gz"),
+                stage / f"unfinished-{files[name]}".removesuffix(".gz"),
                 grid,
                 QUANTITIES[key].dtype,
                 {QUANTITY_KEY: key, HEADER_KEY: record.to_json()},
@@ -145,6 +145,8 @@ def map_sink(
             provenance["maps"][name]["file"] = files[name]
             if output.format.endswith(".gz"):
                 _compress(writer.path, stage / files[name])
+            else:
+                writer.path.rename(stage / files[name])
         (stage / PROVENANCE_FILE).write_text(json.dumps(provenance, indent=2, allow_nan=False), encoding="utf-8")
     sink.maps = Maps.open(output.folder)
 

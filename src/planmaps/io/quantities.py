@@ -61,7 +61,7 @@ _FLAG_TITLES = {
     Flag.CONTRAST: "Contrast agent",
     Flag.OUTSIDE_FIELD: "Outside a channel's field of view",
     Flag.BODY_SIZE: "Body size far from the calibration's",
-    Flag.MOTION: "Motion between the channels",
+    Flag.MOTION: "The channels disagree (motion, or different slices)",
     Flag.MISSING_ZEFF: "No Zeff; from electron density alone",
     Flag.NO_COVERAGE: "No atlas coverage",
     Flag.UNUSUAL_ANATOMY: "Anatomy that no atlas has",

@@ -51,6 +51,7 @@ _SERVES = {
     "ct": ("ct", "low", "high", "vmi", "mixed", "vnc"),
     "mr": ("mr",),
 }
+_PHANTOM = re.compile(r"(density|power|SPR|RSP)[ _](phantom|calib)", re.I)
 _RHO_Z = re.compile(r"(?<![a-z])rho[ /_-]?z(eff)?(?![a-z])", re.I)
 _WORDS = {
     role: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])", re.I)
@@ -124,6 +125,7 @@ def plain(role: str) -> str:
 
 def role_in_words(text: str) -> list[tuple[str, str]]:
     """The role that free text names, with the words that do; one entry or none."""
+    text = _PHANTOM.sub(" ", text)
     if application := _RHO_Z.search(text):  # Siemens' name for the application that makes both maps
         text = text.replace(application[0], " ")
         if lone_z := re.search(r"(?<![a-z])Z(?![a-z])", text, re.I):
@@ -153,7 +155,8 @@ def label_pairs(records: Sequence[Acquisition]) -> list[Acquisition]:
     tubes = [k for k, record in enumerate(records) if record.role in ("ct", "low", "high") and record.kvp]
     for patient in {records[k].patient_key for k in tubes}:
         beams = {k: _hardness(records[k]) for k in tubes if records[k].patient_key == patient}
-        if len(distinct := sorted(set(beams.values()))) != 2:
+        distinct = sorted(set(beams.values()))
+        if len(distinct) != 2 or {"low", "high"} <= {records[k].role for k in beams}:
             continue
         for k, beam in beams.items():
             role, other = ("low", distinct[1]) if beam == distinct[0] else ("high", distinct[0])

@@ -22,7 +22,7 @@ from planmaps.optional import require
 
 _DELIMITERS = "\t;,| "
 _TITLE_ROWS = 200
-_NO_VALUE = ("", "-", "–", "—", "n/a", "na", "#n/a", "null", "none")
+_NO_VALUE = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "null", "none")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")  # noqa: RUF001
@@ -54,6 +54,9 @@ class TableRow:
         """A cell with a percent sign is a fraction, as in a spreadsheet: 12 % is 0.12."""
         text = self.text(column)
         digits = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-").removesuffix("%").strip()
+        number, _, unit = digits.rpartition(" ")
+        if number and _is_unit_of(column, unit):
+            digits = number
         if _EITHER.fullmatch(digits):
             if digits[-4] not in self.decimal_marks:
                 raise PlanmapsError(
@@ -97,12 +100,17 @@ def _inert(value: Any) -> Any:
 
 
 def _cell(text: str) -> str:
-    text = text.strip()
+    text = text.replace("\xa0", " ").strip()
     return text[1:] if text.startswith("'") and text[1:].lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _column(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+(?:\.\d+)?", unicodedata.normalize("NFKC", text).lower().replace("^", "")))
+
+
+def _is_unit_of(column: str, text: str) -> bool:
+    """Whether `text` repeats the unit that ends the column's name, as "mm" does for x_mm."""
+    return f"_{column}".endswith(f"_{_column(text)}")
 
 
 def _text_rows(file: Path, required: Sequence[str]) -> list[TableRow]:
@@ -159,6 +167,12 @@ def _rows(place: str, lines: Lines, usual_mark: str) -> list[TableRow]:
     if _width(header) > 1:
         body = _without_footnotes(body)
     body = [(line, cells) for line, cells in body if any(cells) and cells != header]
+    if len(body) > 1 and all(
+        not _column(cell) or _is_unit_of(column, cell) for column, cell in zip(columns, body[0][1], strict=False)
+    ):
+        del body[0]  # a row of units
+    if len(body) > 2 and _column(body[-1][1][0]) in ("total", "sum"):
+        del body[-1]
     if not body:
         raise PlanmapsError(f"{place} {header_line}: there are no rows under this header.")
     if len(body) * len(columns) > MAX_TABLE_CELLS:

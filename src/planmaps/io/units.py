@@ -89,7 +89,9 @@ def _scaled(series: Series, role: str, stated: Scale | None) -> Series:
 
 def _fits_rho_e(values: np.ndarray, surely: bool) -> bool:
     """Whether the values can be relative electron density or, `surely`, show both air and soft tissue."""
-    values = values[values > -0.5]
+    negative, values = values[values <= -0.5], values[values > -0.5]
+    if surely and negative.size > 0.001 * values.size and np.mean(negative == negative.min()) < 0.99:
+        return False  # padding has one value
     matter = values[values > 0.15]
     if not matter.size or np.median(matter) > 2.2:
         return False
