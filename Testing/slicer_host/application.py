@@ -1,0 +1,195 @@
+"""Starts the scene, and puts `qt`, `ctk` and the missing parts of `slicer` in place."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "vtkEGLRenderWindow")
+
+import pydicom
+import slicer
+import vtk
+from PySide6 import QtCore, QtWidgets
+
+from slicer_host import scripted, widgets
+from slicer_host.strict import positional, unwrap, wrapped_class
+
+ROOT = Path(__file__).resolve().parents[2]
+_QT_WIDGETS = (
+    "QCheckBox QDoubleSpinBox QHBoxLayout QLabel QLineEdit QProgressBar QPushButton QSpinBox QVBoxLayout QWidget"
+)
+
+
+def _module(name, **members):
+    module = sys.modules[name] = ModuleType(name)
+    module.__dict__.update(members)
+    if name.startswith("slicer."):
+        setattr(slicer, name.removeprefix("slicer."), module)
+
+
+class Host:
+    """One for a process. `answers` are what the user will say to dialogs; `events` what the application was asked."""
+
+    def __init__(self, scratch):
+        self.qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
+        self.qt.setStyle("Fusion")
+        self.answers, self.events, self.opened = [], [], []
+        self.vtk_messages = vtk.vtkStringOutputWindow()
+        vtk.vtkOutputWindow.SetInstance(self.vtk_messages)
+        self._start_scene(scratch)
+        self._add_views()
+        self._install_qt()
+        self._install_slicer()
+
+    def _start_scene(self, scratch):
+        (scratch / "share/ColorFiles").mkdir(parents=True)
+        self.scene = slicer.mrmlScene = slicer.vtkMRMLScene()
+        self.logic = slicer.vtkSlicerApplicationLogic()
+        self.logic.SetHomeDirectory(str(scratch))
+        self.logic.SetShareDirectory("share")
+        self.logic.SetMRMLScene(self.scene)
+        cache, io = slicer.vtkCacheManager(), slicer.vtkDataIOManager()
+        cache.SetRemoteCacheDirectory(str(scratch / "cache"))
+        io.SetCacheManager(cache)
+        self.scene.SetDataIOManager(io)
+        self.scene.SetCacheManager(cache)
+        slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(self.scene)
+        slicer.modules = SimpleNamespace()
+        for name, logic in [
+            ("Colors", slicer.vtkSlicerColorLogic()),
+            ("Volumes", slicer.vtkSlicerVolumesLogic()),
+            ("Segmentations", slicer.vtkSlicerSegmentationsModuleLogic()),
+            ("Markups", slicer.vtkSlicerMarkupsLogic()),
+            ("Plots", slicer.vtkSlicerPlotsLogic()),
+        ]:
+            logic.SetMRMLApplicationLogic(self.logic)
+            logic.SetMRMLScene(self.scene)
+            self.logic.SetModuleLogic(name, logic)
+            setattr(slicer.modules, name.lower(), SimpleNamespace(logic=lambda logic=logic: logic))
+
+    def _add_views(self):
+        """The nodes and slice logics that Slicer's layout manager makes."""
+        self.scene.AddNode(slicer.vtkMRMLLayoutNode()).SetViewArrangement(
+            slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
+        )
+        plot_view = slicer.vtkMRMLPlotViewNode()
+        plot_view.SetSingletonTag("PlotView1")
+        self.plot_view = self.scene.AddNode(plot_view)
+        self.logic.SetSliceLogics(vtk.vtkCollection())
+        self.slices = {}
+        for name, orientation in (("Red", "Axial"), ("Green", "Coronal"), ("Yellow", "Sagittal")):
+            logic = self.slices[name] = slicer.vtkMRMLSliceLogic()
+            logic.SetMRMLApplicationLogic(self.logic)
+            logic.SetMRMLScene(self.scene)
+            node = logic.AddSliceNode(name)
+            node.SetDefaultOrientation(orientation)
+            node.SetOrientation(orientation)
+            self.logic.GetSliceLogics().AddItem(logic)
+
+    def _ask(self, *question, **_):
+        self.events.append(question)
+        return self.answers.pop(0)
+
+    def _install_qt(self):
+        _module(
+            "qt",
+            **{name: wrapped_class(getattr(QtWidgets, name)) for name in _QT_WIDGETS.split()},
+            QFormLayout=wrapped_class(
+                QtWidgets.QFormLayout, AllNonFixedFieldsGrow=QtWidgets.QFormLayout.AllNonFixedFieldsGrow
+            ),
+            QComboBox=wrapped_class(
+                QtWidgets.QComboBox,
+                AdjustToMinimumContentsLengthWithIcon=QtWidgets.QComboBox.AdjustToMinimumContentsLengthWithIcon,
+            ),
+            QTimer=wrapped_class(QtCore.QTimer),
+            Qt=SimpleNamespace(
+                PlainText=QtCore.Qt.PlainText,
+                TextSelectableByMouse=QtCore.Qt.TextSelectableByMouse,
+            ),
+            QUrl=SimpleNamespace(fromLocalFile=positional(QtCore.QUrl.fromLocalFile)),
+            QDesktopServices=SimpleNamespace(openUrl=positional(lambda url: self.opened.append(url.toLocalFile()))),
+            QFileDialog=SimpleNamespace(
+                **dict.fromkeys(("getExistingDirectory", "getOpenFileName", "getSaveFileName"), positional(self._ask))
+            ),
+        )
+        classes = {cls.__name__: wrapped_class(cls, **getattr(cls, "CONSTANTS", {})) for cls in widgets.STAND_INS}
+        _module("ctk", **{name: cls for name, cls in classes.items() if name.startswith("ctk")})
+        slicer.__dict__.update({name: cls for name, cls in classes.items() if name.startswith("qMRML")})
+
+    def _install_slicer(self):
+        sys.modules["slicer.ScriptedLoadableModule"] = scripted
+        _module("slicer.i18n", tr=lambda text: text, translate=lambda context, text: text)
+        _module("slicer.packaging", pip_ensure=self._pip_ensure)
+        self.files_by_uid = {}
+        slicer.dicomDatabase = SimpleNamespace(fileForInstance=lambda uid: self.files_by_uid.get(uid, ""))
+        slicer.app = SimpleNamespace(applicationLogic=lambda: self.logic)
+        editor = SimpleNamespace(setSegmentationNode=self.events.append, setSourceVolumeNode=self.events.append)
+        slicer.util.confirmOkCancelDisplay = self._ask
+        slicer.util.WaitCursor = contextlib.nullcontext
+        slicer.util.selectModule = self.events.append
+        slicer.util.getModuleWidget = {"SegmentEditor": SimpleNamespace(editor=editor)}.__getitem__
+
+    def _pip_ensure(self, requirements, constraints=None, *, requester=None):
+        if not self._ask("pip", requirements, Path(constraints).read_text()):
+            raise RuntimeError("User declined package installation")
+
+    def reset(self):
+        self.scene.Clear(0)
+        for record in (self.answers, self.events, self.opened, self.files_by_uid):
+            record.clear()
+
+    def read_volume(self, path, name=None):
+        """As Add Data does."""
+        return slicer.modules.volumes.logic().AddArchetypeVolume(
+            str(path), name or Path(path).name.partition(".")[0], 0
+        )
+
+    def import_dicom(self, folder, name):
+        """As the DICOM module does without its correction of geometry: Slicer's reader, and UIDs in place of files."""
+        files = sorted(Path(folder).iterdir())
+        names = vtk.vtkStringArray()
+        for file in files:
+            names.InsertNextValue(str(file))
+        node = slicer.modules.volumes.logic().AddArchetypeScalarVolume(str(files[0]), name, 0, names)
+        self.scene.RemoveNode(node.GetStorageNode())
+        uids = {pydicom.dcmread(file, stop_before_pixels=True).SOPInstanceUID: str(file) for file in files}
+        self.files_by_uid.update(uids)
+        node.SetAttribute("DICOM.instanceUIDs", " ".join(uids))
+        return node
+
+    def shown(self, view="Red"):
+        return self.scene.GetNodeByID(self.slices[view].GetSliceCompositeNode().GetBackgroundVolumeID() or "")
+
+    def plotted(self):
+        return self.scene.GetNodeByID(self.plot_view.GetPlotChartNodeID() or "")
+
+    def node_ids(self):
+        return {node.GetID() for node in self.scene.GetNodes()}
+
+    def load_module(self, name, folder=None):
+        """Import an entry file as Slicer does, and construct its module."""
+        spec = importlib.util.spec_from_file_location(name, (folder or ROOT / name) / f"{name}.py")
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        module.about = getattr(module, name)(SimpleNamespace(path=spec.origin)).parent
+        return module
+
+    def open_widget(self, module):
+        qt = sys.modules["qt"]
+        parent = qt.QWidget()
+        parent.setLayout(qt.QVBoxLayout())
+        widget = getattr(module, f"{module.__name__}Widget")(parent)
+        widget.setup()
+        widget.enter()
+        unwrap(parent).show()
+        return widget
+
+    def close_widget(self, widget):
+        widget.cleanup()
+        for selector in unwrap(widget.parent).findChildren(widgets.qMRMLNodeComboBox):
+            selector.release()
+        unwrap(widget.parent).close()

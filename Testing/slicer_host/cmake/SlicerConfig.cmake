@@ -1,0 +1,16 @@
+# Stands in for a Slicer build tree. As Slicer's own, the macro ships the files that it is given and no others.
+set(Slicer_QTSCRIPTEDMODULES_LIB_DIR lib/Slicer-5.12/qt-scripted-modules)
+set(Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR ${Slicer_QTSCRIPTEDMODULES_LIB_DIR})
+file(WRITE ${CMAKE_BINARY_DIR}/Empty.cmake "")
+foreach(name USE_FILE EXTENSION_GENERATE_CONFIG EXTENSION_CPACK)
+  set(Slicer_${name} ${CMAKE_BINARY_DIR}/Empty.cmake)
+endforeach()
+
+macro(slicerMacroBuildScriptedModule)
+  cmake_parse_arguments(MODULE "WITH_GENERIC_TESTS" "NAME" "SCRIPTS;RESOURCES" ${ARGN})
+  foreach(file ${MODULE_SCRIPTS} ${MODULE_RESOURCES})
+    get_filename_component(folder ${file} DIRECTORY)
+    file(COPY ${file} DESTINATION ${CMAKE_BINARY_DIR}/${Slicer_QTSCRIPTEDMODULES_LIB_DIR}/${folder})
+    install(FILES ${file} DESTINATION ${Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR}/${folder} COMPONENT RuntimeLibraries)
+  endforeach()
+endmacro()

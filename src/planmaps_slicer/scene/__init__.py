@@ -1,0 +1,1 @@
+"""Nodes in and out. Only MRML is used here, and only here does RAS exist."""

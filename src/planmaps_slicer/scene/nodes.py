@@ -1,0 +1,118 @@
+"""Adding nodes: their names, their place in the subject hierarchy, and taking them back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import slicer
+
+Node = Any
+"""A vtkMRMLNode. VTK's wrappers carry no types."""
+
+# The attributes that saved scenes hold.
+ACQUISITION = "planmaps.acquisition"
+NOTES = "planmaps.notes"
+PROVENANCE = "planmaps.provenance"
+QUANTITY = "planmaps.quantity"
+SOURCE_FILES = "planmaps.files"
+ATLAS = "planmaps.atlas"
+MODEL_OF = "planmaps.model"
+"""The job, `dect` or `pct`, on a text node that holds a model file."""
+SOURCE, MAP = "planmaps.source", "planmaps.map."
+"""Reference roles: from a map to the scan it was made from, and, with a name added, to the maps made with it."""
+
+
+def is_node(value: object) -> bool:
+    return isinstance(value, slicer.vtkMRMLNode)
+
+
+def is_segmentation(value: object) -> bool:
+    return isinstance(value, slicer.vtkMRMLSegmentationNode)
+
+
+def unique_among(name: str, taken: Callable[[str], object]) -> str:
+    numbered = (f"{name} {number}" if number > 1 else name for number in count(1))
+    return next(candidate for candidate in numbered if not taken(candidate))
+
+
+def unique_name(name: str) -> str:
+    return unique_among(name, slicer.mrmlScene.GetFirstNodeByName)
+
+
+def references(node: Node, prefix: str = "") -> dict[str, Node]:
+    """The nodes that `node` refers to, by the rest of each role that starts with `prefix`."""
+    roles = map(node.GetNthNodeReferenceRole, range(node.GetNumberOfNodeReferenceRoles()))
+    found = {role.removeprefix(prefix): node.GetNodeReference(role) for role in roles if role.startswith(prefix)}
+    return {name: other for name, other in found.items() if other}
+
+
+def add_node(node: Node, name: str, beside: Node = None) -> Node:
+    """Add `node` under a name of its own, in the study of `beside`."""
+    node.SetName(unique_name(name))
+    slicer.mrmlScene.AddNode(node)
+    if is_node(beside):
+        file_under(study_of(beside), node)
+    return node
+
+
+def new_study(name: str) -> int:
+    """A subject with one study, as a subject hierarchy item."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    return int(hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), name), name))
+
+
+def file_under(item: int, *nodes: Node) -> None:
+    for node in nodes:
+        slicer.mrmlScene.GetSubjectHierarchyNode().CreateItem(item, node)
+
+
+def study_of(node: Node) -> int:
+    """The item above a node's own: its study, its folder or the scene."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    return int(hierarchy.GetItemParent(item) if item else hierarchy.GetSceneItemID())
+
+
+def patient_of(node: Node) -> str:
+    """The name of the subject that a node is filed under, if any."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    subject = hierarchy.GetItemAncestorAtLevel(study_of(node), "Patient")
+    return str(hierarchy.GetItemName(subject)) if subject else ""
+
+
+def name_of(thing: object) -> str:
+    """Of a node, a file or an image, for the names of results."""
+    if is_node(thing):
+        return str(thing.GetName())  # type: ignore[attr-defined]
+    return Path(thing).name.partition(".")[0] if isinstance(thing, str | PathLike) else getattr(thing, "name", "image")
+
+
+def scalar_volumes() -> list[Node]:
+    """In the order in which they were added."""
+    nodes = slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
+    return [
+        node for node in nodes if node.GetClassName() == "vtkMRMLScalarVolumeNode" and not node.GetHideFromEditors()
+    ]
+
+
+def cache_folder() -> Path:
+    """Where Slicer keeps its sample data."""
+    return Path(slicer.mrmlScene.GetCacheManager().GetRemoteCacheDirectory())
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Remove the nodes that the block added, should it fail."""
+    scene = slicer.mrmlScene
+    scene.GetSubjectHierarchyNode()  # made on first use, and never to be removed
+    before = {node.GetID() for node in scene.GetNodes()}
+    try:
+        yield
+    except BaseException:
+        for node in [node for node in scene.GetNodes() if node.GetID() not in before]:
+            if scene.IsNodePresent(node):
+                scene.RemoveNode(node)
+        raise

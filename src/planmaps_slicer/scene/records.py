@@ -1,0 +1,120 @@
+"""What is known of how a volume node was scanned or made, so that the engine's guards hold for nodes too."""
+
+import contextlib
+import json
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import slicer
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.acquisition import Acquisition
+from planmaps.io.series import Series
+from planmaps.io.volume_files import is_volume_file, read_volume_file
+from planmaps_slicer.scene.geometry import voxels_of
+from planmaps_slicer.scene.nodes import ACQUISITION, NOTES, PROVENANCE, QUANTITY, SOURCE_FILES, Node
+
+if TYPE_CHECKING:
+    from planmaps.io.dicom import Stack
+
+_OFF_GRID_MM = 0.1
+_REMEDY = "Load the series with this module's Load folder button, or with logic.load(folder)."
+
+
+def _stored_files(node: Node) -> list[Path]:
+    storage = node.GetStorageNode()
+    if not storage or not storage.GetFileName():
+        return []
+    names = [storage.GetFullNameFromNthFileName(n) for n in range(storage.GetNumberOfFileNames())]
+    return [Path(name) for name in dict.fromkeys([storage.GetFullNameFromFileName(), *names]) if Path(name).is_file()]
+
+
+def dicom_files_of(node: Node) -> list[Path]:
+    """By way of Slicer's DICOM database, or else the files that the node was read from."""
+    from planmaps.io.folders import is_dicom
+
+    uids, database = (node.GetAttribute("DICOM.instanceUIDs") or "").split(), getattr(slicer, "dicomDatabase", None)
+    known = [database.fileForInstance(uid) for uid in uids] if database else []
+    for files in ([Path(name) for name in dict.fromkeys(known)], _stored_files(node)):
+        if files and all(file.is_file() for file in files):
+            with files[0].open("rb") as first:
+                if is_dicom(first):
+                    return files
+    return []
+
+
+@lru_cache(maxsize=256)
+def _of_dicom_file(file: Path) -> Acquisition:
+    from planmaps.io.dicom import one_stack
+
+    return one_stack([file]).acquisition
+
+
+def _header_of(node: Node) -> Series | None:
+    with contextlib.suppress(PlanmapsError):  # Slicer reads forms of these files that the engine doesn't
+        for file in filter(is_volume_file, _stored_files(node)[:1]):
+            return read_volume_file(file, padded=False)
+    return None
+
+
+def quantity_of(node: Node) -> str | None:
+    header = None if node.GetAttribute(QUANTITY) else _header_of(node)
+    return header.quantity if header else node.GetAttribute(QUANTITY)
+
+
+def acquisition_of(node: Node) -> Acquisition:
+    """Quick: it reads one header at most, and checks nothing."""
+    if text := node.GetAttribute(ACQUISITION):
+        return Acquisition.from_json(text)
+    with contextlib.suppress(PlanmapsError):
+        for file in dicom_files_of(node)[:1]:
+            return _of_dicom_file(file)
+    header = _header_of(node)
+    return header.acquisition if header else Acquisition()
+
+
+def provenance_of(node: Node) -> dict[str, Any]:
+    """The record of the job that made a map; empty for other volumes."""
+    return dict(json.loads(node.GetAttribute(PROVENANCE) or "{}"))
+
+
+def source_files_of(node: Node) -> str | Path | None:
+    """Where the DICOM series of a scan lies: what `logic.load` was given, or one of its files."""
+    return node.GetAttribute(SOURCE_FILES) or next(iter(dicom_files_of(node)), None)
+
+
+def with_record(series: Series, node: Node) -> Series:
+    """`series`, which holds the node's voxels, with all else that is known of them."""
+    notes = tuple((node.GetAttribute(NOTES) or "").splitlines())
+    if not node.GetAttribute(ACQUISITION) and (files := dicom_files_of(node)):
+        from planmaps.io.dicom import one_stack
+
+        stack = replace(one_stack(files), name=series.name)
+        _refuse_if_misread(node, stack)
+        return replace(series, acquisition=stack.acquisition, notes=series.notes + stack.notes)
+    if node.GetAttribute("DICOM.instanceUIDs") and not node.GetAttribute(ACQUISITION):
+        notes += (f"The DICOM files of {series.name} are gone, so its scanner, protocol and patient went unchecked.",)
+    return replace(series, acquisition=acquisition_of(node), quantity=quantity_of(node), notes=series.notes + notes)
+
+
+def _refuse_if_misread(node: Node, stack: "Stack") -> None:
+    """Slicer's reader takes a series with gaps, can leave tilt and uneven steps uncorrected, and can drop decimals."""
+    true_grid, headers = stack.series().grid, [frame.header for frame in stack.frames]
+    voxels = voxels_of(node.GetImageData())
+    if voxels.shape != (len(headers), headers[0].word("Rows"), headers[0].word("Columns")):
+        return  # cropped or resampled since
+    rescales = [header.number(key) or 0.0 for header in headers for key in ("RescaleSlope", "RescaleIntercept")]
+    if voxels.dtype.kind != "f" and any(number % 1 for number in rescales):
+        raise PlanmapsError(
+            f"{stack.name} has fractional values, which were cut to whole numbers on loading. {_REMEDY}"
+        )
+    positions_mm = [header.numbers("ImagePositionPatient") for header in headers]
+    off_grid_mm = np.abs(true_grid.points_mm([(0, 0, k) for k in range(len(headers))]) - positions_mm).max()
+    parent = node.GetParentTransformNode()
+    if off_grid_mm > _OFF_GRID_MM and (not parent or parent.IsLinear()):
+        raise PlanmapsError(
+            f"The slices of {stack.name} are tilted or unevenly spaced, but were loaded as a plain stack. {_REMEDY}"
+        )

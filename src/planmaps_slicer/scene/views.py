@@ -1,0 +1,67 @@
+"""What the views show."""
+
+import slicer
+
+from planmaps_slicer.scene.nodes import Node, unique_name
+
+
+def _slice_logics() -> list[Node]:
+    return list(slicer.app.applicationLogic().GetSliceLogics() or ())
+
+
+def _show(logic: Node, volume: Node, over: Node = None) -> None:
+    """Keep the user's position and zoom if the view showed the same place before."""
+    layers = logic.GetSliceCompositeNode()
+    previous = slicer.mrmlScene.GetNodeByID(layers.GetBackgroundVolumeID() or "")
+    layers.SetBackgroundVolumeID((over or volume).GetID())
+    layers.SetForegroundVolumeID(volume.GetID() if over else None)
+    if over:
+        layers.SetForegroundOpacity(0.5)
+    if not previous or _bounds(previous) != _bounds(over or volume):
+        logic.FitSliceToBackground()
+
+
+def _bounds(volume: Node) -> list[int]:
+    bounds = [0.0] * 6
+    volume.GetRASBounds(bounds)
+    return [round(bound) for bound in bounds]
+
+
+def show_volume(volume: Node, over: Node = None) -> None:
+    """In all slice views; half transparent if it is to lie `over` another."""
+    for logic in _slice_logics():
+        _show(logic, volume, over)
+
+
+def show_side_by_side(left: Node, right: Node) -> None:
+    """Two axial views that move together."""
+    layout = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLLayoutNode")
+    layout.SetViewArrangement(layout.SlicerLayoutSideBySideView)
+    logics = {logic.GetSliceNode().GetLayoutName(): logic for logic in _slice_logics()}
+    for name, volume in (("Red", left), ("Yellow", right)):  # the views of that layout
+        logics[name].GetSliceNode().SetOrientation("Axial")
+        _show(logics[name], volume)
+        logics[name].FitSliceToBackground()
+        logics[name].GetSliceCompositeNode().SetLinkedControl(True)
+
+
+def show_chart(chart: Node) -> None:
+    slicer.modules.plots.logic().ShowChartInLayout(chart)
+
+
+def start_drawing_line(name: str) -> Node:
+    """A new line markup, whose ends are the user's next two clicks in a view."""
+    line = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsLineNode", unique_name(name))
+    line.CreateDefaultDisplayNodes()
+    slicer.modules.markups.logic().SetActiveList(line)
+    slicer.modules.markups.logic().StartPlaceMode(False)
+    return line
+
+
+def centre_on(node: Node) -> None:
+    """Move each view to the slice through the middle of a node."""
+    bounds = [0.0] * 6
+    node.GetRASBounds(bounds)
+    centre = [(low + high) / 2 for low, high in zip(bounds[::2], bounds[1::2], strict=True)]
+    for logic in _slice_logics():
+        logic.GetSliceNode().JumpSliceByOffsetting(*centre)

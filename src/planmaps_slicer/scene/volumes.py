@@ -1,0 +1,140 @@
+"""Volume nodes as series, and series as volume nodes that show what they hold."""
+
+import json
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+
+from planmaps.errors import PlanmapsError
+from planmaps.io.quantities import QUANTITIES
+from planmaps.io.series import Series
+from planmaps.jobs import threads
+from planmaps_slicer.scene.colours import colour_node
+from planmaps_slicer.scene.geometry import Anchor, allocated, index_matrix, placed
+from planmaps_slicer.scene.nodes import ACQUISITION, NOTES, PROVENANCE, QUANTITY, Node
+from planmaps_slicer.scene.records import with_record
+
+HU = "[hnsf'U]"
+_UNIT_NAMES = {"1": "no units", HU: "Hounsfield unit", "g/cm3": "g/cm3", "%": "percent", "mm": "millimeter"}
+_UNIT_SYMBOLS = {"1": "", HU: "HU", "g/cm3": "g/cm³"}
+_GREY = ("pseudo-ct", "density")
+_FITTED_WINDOW = ("dose", "dose-difference")
+"""Quantities whose scale is the plan's own."""
+_SLAB_VOXELS = 2**20
+
+_SHORT_TITLES = {
+    "rsp": "RSP",
+    "density": "Density",
+    "rsp-uncertainty": "RSP uncertainty",
+    "hu-uncertainty": "HU uncertainty",
+    "ape": "APE",
+    "difference": "Difference",
+    "hu-difference": "Difference",
+    "wet": "WET",
+    "gamma": "Gamma",
+    "chi": "Chi",
+}
+
+
+def short_title(quantity: str) -> str:
+    return _SHORT_TITLES.get(quantity, QUANTITIES[quantity].title)
+
+
+def axis_title(quantity: str | None) -> str:
+    """With the unit, for a legend or a plot."""
+    if quantity not in QUANTITIES:
+        return "Value"
+    unit = _UNIT_SYMBOLS.get(QUANTITIES[quantity].unit, QUANTITIES[quantity].unit)
+    return short_title(quantity) + (f" ({unit})" if unit else "")
+
+
+def series_of(node: Node, frame: Node = None) -> Series:
+    """The node's voxels where they lie in the world, or under the transform node `frame`. The node isn't changed."""
+    name = f'"{node.GetName()}"'
+    if not node.IsA("vtkMRMLVolumeNode"):
+        raise PlanmapsError(f"{name} is not a volume.")
+    image = node.GetImageData()
+    if not image or not image.GetNumberOfPoints() or not image.GetPointData().GetScalars():
+        raise PlanmapsError(f"The volume {name} is empty.")
+    if image.GetNumberOfScalarComponents() != 1:
+        raise PlanmapsError(f"{name} has several values a voxel, as a colour picture has. Give a scalar volume.")
+    labels = bool(node.IsA("vtkMRMLLabelMapVolumeNode"))
+    grid, voxels = placed(frame, image, index_matrix(node), node.GetParentTransformNode(), labels=labels)
+    resampled = not np.may_share_memory(voxels, slicer.util.arrayFromVolume(node))
+    notes = (f"{name} is sheared or under a warping transform, so a copy of it was resampled.",) * resampled
+    return with_record(Series(name, grid, lambda start, stop: voxels[start:stop], notes=notes), node)
+
+
+def add_volume(name: str, series: Series, anchor: Anchor, provenance: dict[str, Any] | None = None) -> Node:
+    """A scan with its record or, if `series` names its quantity, a map with units, window, colours and legend."""
+    node = slicer.vtkMRMLScalarVolumeNode()
+    node.SetIJKToRASMatrix(anchor.ijk_to_ras(series.grid))
+    node.SetAndObserveImageData(_image_data(series))
+    node.SetAttribute(ACQUISITION, series.acquisition.to_json())
+    node.SetAttribute(NOTES, "\n".join(series.notes) or None)
+    node.SetAttribute(PROVENANCE, json.dumps(provenance) if provenance else None)
+    anchor.add(node, name)
+
+    display = slicer.vtkMRMLScalarVolumeDisplayNode()
+    display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeGrey")
+    if series.quantity in QUANTITIES:
+        _style(node, display, series.quantity)
+    elif series.acquisition.modality == "CT" and series.acquisition.role not in ("rho_e", "zeff"):
+        _set_window(display, *QUANTITIES["pseudo-ct"].window)
+    node.SetAndObserveDisplayNodeID(slicer.mrmlScene.AddNode(display).GetID())
+    if series.quantity in QUANTITIES:
+        _add_legend(node, series.quantity)
+    return node
+
+
+def _image_data(series: Series) -> vtk.vtkImageData:
+    """Filled from several threads, in slabs that fit the processor's cache."""
+    image, (slices, rows, columns) = vtk.vtkImageData(), series.grid.shape
+    voxels = allocated(image, tuple(slice(0, size) for size in series.grid.shape), series.read(0, 1).dtype)
+    step = max(1, _SLAB_VOXELS // (rows * columns))
+
+    def fill(start: int) -> None:
+        voxels[start : start + step] = series.read(start, min(start + step, slices))
+
+    with ThreadPoolExecutor(threads()) as pool:
+        deque(pool.map(fill, range(0, slices, step)), 0)
+    return image
+
+
+def _code(value: str, scheme: str, meaning: str) -> Node:
+    code = slicer.vtkCodedEntry()
+    code.SetValueSchemeMeaning(value, scheme, meaning)
+    return code
+
+
+def _set_window(display: Node, low: float, high: float) -> None:
+    display.AutoWindowLevelOff()
+    display.SetWindowLevelMinMax(low, high)
+
+
+def _style(node: Node, display: Node, key: str) -> None:
+    quantity = QUANTITIES[key]
+    node.SetAttribute(QUANTITY, key)
+    node.SetVoxelValueUnits(_code(quantity.unit, "UCUM", _UNIT_NAMES.get(quantity.unit, quantity.unit)))
+    as_ct = ("112031", "DCM", "Attenuation Coefficient")
+    node.SetVoxelValueQuantity(_code(*as_ct if key == "pseudo-ct" else (key, "99PLANMAPS", quantity.title)))
+    low, high = quantity.window
+    signed = low == -high
+    if key in _FITTED_WINDOW:
+        high = max(map(abs, node.GetImageData().GetScalarRange())) or high
+    _set_window(display, -high if signed else low, high)
+    display.SetAndObserveColorNodeID(
+        colour_node("grey" if key in _GREY else "diverging" if signed else "sequential").GetID()
+    )
+
+
+def _add_legend(node: Node, key: str) -> None:
+    legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
+    legend.SetTitleText(axis_title(key))
+    legend.SetLabelFormat("%.4g")
+    legend.SetMaxNumberOfColors(256)
+    legend.SetVisibility(True)

@@ -1,0 +1,152 @@
+"""A button that starts a job, with what it lacks, its progress, Cancel, and its outcome beneath it."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+from planmaps.errors import PlanmapsError
+from planmaps.optional import MissingPackageError
+from planmaps_slicer.logic.task import Result, Task
+from planmaps_slicer.ui.install import offer_to_install
+from planmaps_slicer.ui.panel import Panel, connect
+
+POLL_MS = 50
+
+
+@dataclass(frozen=True)
+class Button:
+    key: str
+    text: str
+    tip: str
+    start: Callable[[], Task | str | None]
+    """Returns a job, or does something quick and may say what."""
+    done: Callable[[Result], str | None] | None = None
+    """Shows the job's result. What it returns stands under the button with the warnings, and is saved."""
+    needs: Mapping[str, Callable[[], object]] = field(default_factory=dict)
+    """From what must be there, as named in a sentence, to whether it is."""
+
+
+def text_label(accent: str | None = None) -> Any:
+    """Shows text as it is, whatever names from users' files it holds. An accent suits light and dark themes."""
+    label = qt.QLabel()
+    label.textFormat, label.wordWrap = qt.Qt.PlainText, True
+    label.textInteractionFlags = qt.Qt.TextSelectableByMouse
+    if accent:
+        label.styleSheet = f"border-left: 3px solid rgb({accent}); background: rgba({accent}, 30); padding: 4px;"
+    return label
+
+
+def set_text(label: Any, text: str) -> None:
+    label.text, label.visible = text, bool(text)
+
+
+class Action:
+    def __init__(self, panel: Panel, about: Button, explain: bool) -> None:
+        self._panel, self._about, self._explain = panel, about, explain
+        self._outcome_key = f"{about.key}.outcome"
+        self._task: Task | None = None
+        self._failure = ""
+        self._may_install = True
+
+        self.button, self.cancel_button = qt.QPushButton(about.text), qt.QPushButton(_("Cancel"))
+        self.bar, self.button.toolTip = qt.QProgressBar(), about.tip
+        self.cancel_button.toolTip = _("End the job. The scene stays as it is.")
+        self.status, self.warnings = text_label(), text_label("230, 160, 0")
+        self.error = text_label("220, 50, 50")
+        self._timer = qt.QTimer()
+        self._timer.interval = POLL_MS
+        connect(self.button, "clicked()", self._clicked)
+        connect(self.cancel_button, "clicked()", self.cancel)
+        connect(self._timer, "timeout()", self._poll)
+
+        self.busy_row = qt.QWidget()
+        row = qt.QHBoxLayout(self.busy_row)
+        row.setContentsMargins(0, 0, 0, 0)
+        row.addWidget(self.bar)
+        row.addWidget(self.cancel_button)
+        self.beneath = qt.QWidget()
+        column = qt.QVBoxLayout(self.beneath)
+        column.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.busy_row, self.status, self.warnings, self.error):
+            column.addWidget(widget)
+        panel.redraws.append(self._redraw)
+
+    def _redraw(self) -> None:
+        lacking = [name for name, there in self._about.needs.items() if not there()]
+        busy = self._panel.running is self
+        self.button.enabled = not lacking and not self._panel.running
+        self.busy_row.visible = busy
+        outcome = {} if busy or lacking or self._failure else self._panel[self._outcome_key] or {}
+        if lacking and self._explain:
+            set_text(
+                self.status,
+                _("Needs {things}.").format(
+                    things=_(" and ").join(filter(None, [", ".join(lacking[:-1]), lacking[-1]]))
+                ),
+            )
+        elif not busy:
+            set_text(self.status, outcome.get("text", ""))
+        self.status.enabled = not lacking
+        set_text(self.warnings, "\n".join(outcome.get("warnings", [])))
+        set_text(self.error, self._failure)
+        self.beneath.visible = any(label.text for label in (self.status, self.warnings, self.error))
+
+    def _clicked(self) -> None:
+        self._may_install = True
+        self._attempt(self._begin)
+
+    def _begin(self) -> None:
+        self._failure = ""
+        started = self._about.start()
+        if isinstance(started, Task):
+            self._task, self._panel.running, self.bar.value = started, self, 0
+            set_text(self.status, _("Starting"))
+            self._timer.start()
+        elif started:
+            self._panel.choose({self._outcome_key: {"text": started}})
+        self._panel.redraw()
+
+    def _poll(self) -> None:
+        self._timer.stop()  # a dialog or an importer may let events in
+        self._attempt(self._step)
+
+    def _step(self) -> None:
+        if not self._task:
+            return
+        fraction, step = self._task.poll()
+        if (result := self._task.result) is None:
+            self.bar.value, self.status.text = round(100 * fraction), step or _("Working")
+            self._timer.start()
+            return
+        self.cancel()
+        text = self._about.done(result) if self._about.done else None
+        self._panel.choose({self._outcome_key: {"text": text or "", "warnings": result.warnings}})
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self.cancel()
+            if isinstance(error, MissingPackageError) and self._may_install:
+                self._may_install = False
+                self._attempt(lambda missing=error: self._install_and_begin(missing))  # type: ignore[misc]
+                return
+            if not isinstance(error, PlanmapsError | OSError):
+                logging.exception("planmaps failed unexpectedly")
+            self._failure = str(error)
+            self._panel.redraw()
+
+    def _install_and_begin(self, missing: MissingPackageError) -> None:
+        offer_to_install(missing)
+        self._begin()
+
+    def cancel(self) -> None:
+        self._timer.stop()
+        if self._task:
+            self._task.close()
+            self._task = self._panel.running = None
+        self._panel.redraw()

@@ -1,0 +1,230 @@
+"""A section of a panel. Each row is bound to a choice, and each control has a tooltip."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import ctk
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from planmaps.methods import Row
+from planmaps.options import Option
+from planmaps_slicer.scene.tables import title_of
+from planmaps_slicer.ui.action import Action, Button, set_text, text_label
+from planmaps_slicer.ui.panel import Panel, connect
+
+VOLUME, SEGMENTATION, TABLE = "vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode", "vtkMRMLTableNode"
+_ROW_HEIGHT, _MOST_ROWS, _LARGEST = 22, 10, 10**9
+
+
+class Form:
+    def __init__(self, panel: Panel, box: Any) -> None:
+        self.panel, self.box = panel, box
+        self.layout = qt.QFormLayout(box)
+        self.layout.fieldGrowthPolicy = qt.QFormLayout.AllNonFixedFieldsGrow
+
+    @classmethod
+    def section(cls, panel: Panel, layout: Any, key: str, title: str, *, folded: bool = True) -> "Form":
+        form = cls(panel, _fold(panel, key, title, folded))
+        layout.addWidget(form.box)
+        return form
+
+    def fold(self, key: str, title: str) -> "Form":
+        form = Form(self.panel, _fold(self.panel, key, title, True))
+        form.layout.setContentsMargins(9, 6, 0, 0)
+        self.layout.addRow(form.box)
+        return form
+
+    def group(self, shown: Callable[[], bool]) -> "Form":
+        """Rows that are there only while they apply."""
+        form = Form(self.panel, qt.QWidget())
+        form.layout.setContentsMargins(0, 0, 0, 0)
+        self.layout.addRow(form.box)
+        self.panel.redraws.append(lambda: setattr(form.box, "visible", shown()))
+        return form
+
+    def _row(
+        self, key: str, label: str, tip: str, widget: Any, default: Any = None, beside: Button | None = None
+    ) -> None:
+        self.panel.widgets[key], self.panel.defaults[key], widget.toolTip = widget, default, tip
+        if beside is None:
+            self.layout.addRow(label + ":", widget)
+            return
+        row = qt.QHBoxLayout()
+        row.addWidget(widget, 1)
+        self.layout.addRow(label + ":", row)
+        self._action(row, beside, explain=False)
+
+    def _bind(self, key: str, signal: str, name: str) -> None:
+        """Keep the widget's property `name` and the choice equal."""
+        widget = self.panel.widgets[key]
+
+        def redraw() -> None:
+            if getattr(widget, name) != self.panel[key]:  # or the cursor would jump while the user types
+                setattr(widget, name, self.panel[key])
+
+        connect(widget, signal, lambda: self.panel.choose({key: getattr(widget, name)}))
+        self.panel.redraws.append(redraw)
+
+    def node(
+        self,
+        key: str,
+        label: str,
+        tip: str,
+        kind: str = VOLUME,
+        marked: tuple[str, str] | None = None,
+        beside: Button | None = None,
+    ) -> None:
+        """`marked` is an attribute, and its value, that a node must have."""
+        selector = slicer.qMRMLNodeComboBox()
+        selector.nodeTypes, selector.showChildNodeTypes = [kind], False
+        selector.noneEnabled, selector.addEnabled, selector.removeEnabled = True, False, False
+        if marked:
+            selector.addAttribute(kind, *marked)
+        selector.setMRMLScene(slicer.mrmlScene)
+        self._row(key, label, tip, selector, beside=beside)
+        connect(selector, "currentNodeChanged(vtkMRMLNode*)", lambda node: self.panel.choose({key: node}))
+        self.panel.redraws.append(lambda: selector.setCurrentNode(self.panel[key]))
+
+    def path(self, key: str, label: str, tip: str, files: str | None = None) -> None:
+        """A folder, or with `files` (a filter of names) a file. No history is kept: paths can name patients."""
+        edit = ctk.ctkPathLineEdit()
+        edit.filters = ctk.ctkPathLineEdit.Files if files else ctk.ctkPathLineEdit.Dirs
+        edit.nameFilters = [files, _("All files (*)")] if files else []
+        edit.showHistoryButton, edit.sizeAdjustPolicy = False, ctk.ctkPathLineEdit.AdjustToMinimumContentsLength
+        self._row(key, label, tip, edit, "")
+        self._bind(key, "currentPathChanged(QString)", "currentPath")
+
+    def node_or_path(self, key: str, label: str, tip: str, kind: str, files: str | None) -> None:
+        """A selector, and a path for when that is empty. `panel.either(key)` is the one that counts."""
+        self.node(key, label, tip, kind)
+        self.path(f"{key}.path", _("or file") if files else _("or folder"), tip, files)
+        edit = self.panel.widgets[f"{key}.path"]
+        self.panel.redraws.append(lambda: setattr(edit, "enabled", not self.panel[key]))
+
+    def text(self, key: str, label: str, tip: str, default: str = "") -> None:
+        self._row(key, label, tip, qt.QLineEdit(), default)
+        self._bind(key, "textChanged(QString)", "text")
+
+    def choice(self, key: str, label: str, tip: str, items: Callable[[], Mapping[Any, str]]) -> None:
+        """`items` gives each value's text, and is asked again at every change. The first is the default."""
+        box, shown = qt.QComboBox(), {}
+        box.sizeAdjustPolicy, box.minimumContentsLength = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon, 10
+        self._row(key, label, tip, box)
+
+        def redraw() -> None:
+            if (now := dict(items())) != shown:
+                shown.clear()
+                shown.update(now)
+                box.clear()
+                for text in now.values():
+                    box.addItem(text)
+            self.panel.defaults[key] = next(iter(now), None)
+            box.currentIndex = list(now).index(self.panel[key]) if self.panel[key] in now else -1
+
+        def chosen(index: int) -> None:
+            if index >= 0:
+                self.panel.choose({key: list(shown)[index]})
+
+        connect(box, "currentIndexChanged(int)", chosen)
+        self.panel.redraws.append(redraw)
+
+    def option(self, key: str, option: Option, label: str | None = None) -> None:
+        """The control that suits one of the engine's typed options."""
+        label, tip = label or title_of(option.name), option.help[:1].upper() + option.help[1:]
+        if option.choices:
+            order = sorted(option.choices, key=lambda value: value != option.default)
+            self.choice(key, label, tip, lambda: {value: str(value) for value in order})
+        elif isinstance(option.default, bool):
+            self._row(key, label, tip, qt.QCheckBox(), option.default)
+            self._bind(key, "toggled(bool)", "checked")
+        elif isinstance(option.default, str):
+            self.text(key, label, tip, option.default)
+        else:
+            self._row(key, label, tip, _spin_box(option), option.default)
+            self._bind(key, f"valueChanged({'int' if isinstance(option.default, int) else 'double'})", "value")
+
+    def options(self, prefix: str, options: Sequence[Option]) -> None:
+        """`panel.settings(prefix, options)` gives their values."""
+        for option in options:
+            self.option(f"{prefix}.{option.name}", option)
+
+    def later(self, build: Callable[["Form"], None]) -> None:
+        """Fill a fold when it is first opened, so that the panel opens without importing the engine."""
+        waiting = [build]
+        self.panel.redraws.append(lambda: waiting.pop()(self) if waiting and not self.box.collapsed else None)
+
+    def method(self, key: str, tip: str, rows: Sequence[Row], automatic: str | None = None) -> None:
+        """A row of the engine's table, and its options: those of a method are made when they are first shown."""
+        names = ({"": automatic} if automatic else {}) | {row.name: f"{row.name}: {row.summary}" for row in rows}
+        self.choice(key, _("Method"), tip, lambda: names)
+        holder = self.group(lambda: bool(self.panel[key]))
+        fold, made = holder.fold(f"{key}.options", _("Options of the method")), set()
+
+        def redraw() -> None:
+            for row in rows:
+                if row.name == self.panel[key] and row.name not in made and not fold.box.collapsed:
+                    made.add(row.name)
+                    group = fold.group(lambda name=row.name: self.panel[key] == name)  # type: ignore[misc]
+                    group.options(f"{key}.{row.name}", row.options)
+
+        self.panel.redraws.append(redraw)
+
+    def note(self, key: str, text: Callable[[], str]) -> None:
+        label = self.panel.widgets[key] = text_label("60, 130, 200")
+        self.layout.addRow(label)
+        self.panel.redraws.append(lambda: set_text(label, text()))
+
+    def table(self, key: str, tip: str) -> None:
+        """Shows the table node that is the choice `key`, if there is one."""
+        view = self.panel.widgets[f"{key}.view"] = slicer.qMRMLTableView()
+        view.toolTip = tip
+        view.setMRMLScene(slicer.mrmlScene)
+        view.verticalHeader().visible = False
+        view.verticalHeader().minimumSectionSize = view.verticalHeader().defaultSectionSize = _ROW_HEIGHT
+        self.layout.addRow(view)
+
+        def redraw() -> None:
+            node = self.panel[key]
+            view.visible = bool(node)
+            if view.mrmlTableNode() is not node:
+                view.setMRMLTableNode(node)
+                view.resizeColumnsToContents()
+            if node:
+                view.minimumHeight = view.maximumHeight = (min(node.GetNumberOfRows(), _MOST_ROWS) + 2) * _ROW_HEIGHT
+
+        self.panel.redraws.append(redraw)
+
+    def buttons(self, *buttons: Button) -> None:
+        """Buttons side by side. Only the first says what it lacks."""
+        row = qt.QHBoxLayout()
+        self.layout.addRow(row)
+        for index, button in enumerate(buttons):
+            self._action(row, button, explain=index == 0)
+
+    def _action(self, row: Any, button: Button, explain: bool) -> None:
+        action = self.panel.widgets[button.key] = Action(self.panel, button, explain)
+        row.addWidget(action.button)
+        self.layout.addRow(action.beneath)
+
+
+def _fold(panel: Panel, key: str, title: str, folded: bool) -> Any:
+    box = panel.widgets[key] = ctk.ctkCollapsibleButton()
+    box.text, box.collapsed = title, folded
+    connect(box, "contentsCollapsed(bool)", panel.redraw)
+    return box
+
+
+def _spin_box(option: Option) -> Any:
+    kind = type(option.default)
+    box = qt.QSpinBox() if kind is int else qt.QDoubleSpinBox()
+    if kind is float:
+        finest = min((abs(value) for value in (option.default, option.low) if value), default=1.0)
+        box.decimals = max(2, 1 - math.floor(math.log10(finest)))
+        box.singleStep = 10 ** math.floor(math.log10(abs(option.default) or 1.0) - 0.3)
+    low, high = -_LARGEST if option.low is None else option.low, _LARGEST if option.high is None else option.high
+    box.setRange(kind(max(low, -_LARGEST)), kind(min(high, _LARGEST)))
+    box.keyboardTracking = False
+    return box

@@ -1,0 +1,73 @@
+"""Installing a package at the click that needs it, after asking."""
+
+import contextlib
+import importlib.metadata
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from subprocess import CalledProcessError
+from unittest.mock import patch
+
+import slicer
+from slicer.i18n import tr as _
+
+from planmaps.errors import PlanmapsError
+from planmaps.optional import MissingPackageError
+
+BUNDLED = ("numpy", "scipy", "SimpleITK", "pydicom", "highdicom", "pillow", "vtk", "torch")
+"""What Slicer or other extensions rely on. pip is held to the versions that are there."""
+
+
+def offer_to_install(missing: MissingPackageError) -> None:
+    """Returns once the package is there; else raises, saying why not."""
+    with tempfile.TemporaryDirectory() as folder:
+        constraints = Path(folder) / "constraints.txt"
+        constraints.write_text("\n".join(_pins()), encoding="utf-8")
+        installed = _install_torch(missing, constraints) if missing.package == "torch" else _pip(missing, constraints)
+    if not installed:
+        raise PlanmapsError(_("{purpose} needs {package}, which was not installed.").format(**vars(missing)))
+
+
+def _pins() -> Iterator[str]:
+    for name in BUNDLED:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            yield f"{name}=={importlib.metadata.version(name)}"
+
+
+def _pip(missing: MissingPackageError, constraints: Path) -> bool:
+    from slicer.packaging import pip_ensure
+
+    try:
+        pip_ensure(missing.package, constraints, requester="planmaps")
+    except RuntimeError:  # the user said no
+        return False
+    except CalledProcessError as error:
+        raise _failed(missing) from error
+    return True
+
+
+def _install_torch(missing: MissingPackageError, constraints: Path) -> bool:
+    """The PyTorch extension picks the build that suits this computer's graphics driver."""
+    try:
+        import PyTorchUtils
+    except ImportError:
+        text = _("{purpose} needs PyTorch. Install the PyTorch extension from the Extensions Manager, and restart.")
+        raise PlanmapsError(text.format(purpose=missing.purpose)) from None
+    question = _("{purpose} needs PyTorch, a download of up to 3 GB. Install it now?")
+    if not slicer.util.confirmOkCancelDisplay(question.format(purpose=missing.purpose)):
+        return False
+    try:
+        with patch.dict(os.environ, PIP_CONSTRAINT=constraints.as_uri()):
+            logic = PyTorchUtils.PyTorchUtilsLogic()
+            return logic.installTorch(askConfirmation=False, torchVersionRequirement=">=2.2") is not None
+    except CalledProcessError as error:
+        raise _failed(missing) from error
+
+
+def _failed(missing: MissingPackageError) -> PlanmapsError:
+    text = _(
+        "{package} could not be installed. This computer may be offline, or the package may need other versions "
+        "of the libraries that Slicer bundles, which are never replaced. The Python console has pip's report."
+    )
+    return PlanmapsError(text.format(package=missing.package))

@@ -1,0 +1,114 @@
+"""What the two panels share: choices that live in the scene, and one job at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import qt
+import slicer
+
+from planmaps.methods import Method, method, rows
+from planmaps.options import Option
+from planmaps_slicer.scene.choices import Choices
+
+SETTLE_MS = 300
+"""An importer adds a node first, and says what it is afterwards."""
+
+
+def connect(sender: Any, signal: str, slot: Callable[..., None]) -> None:
+    """PythonQt answers a misspelt signal with False, and nothing else."""
+    if not sender.connect(signal, slot):
+        raise RuntimeError(f"There is no signal {signal}.")
+
+
+class Panel:
+    """`panel["key"]` is a choice. Widgets write choices, and every change redraws all widgets from them."""
+
+    def __init__(self, logic: Any, layout: Any) -> None:
+        self.logic = logic
+        self.widgets: dict[str, Any] = {}
+        self.defaults: dict[str, Any] = {}
+        self.redraws: list[Callable[[], None]] = []
+        self.running: Any = None
+        """The `Action` whose job is under way."""
+        self._redrawing = False
+        self._choices = Choices(logic.getParameterNode, self.redraw)
+
+        self._settled = qt.QTimer()
+        self._settled.singleShot, self._settled.interval = True, SETTLE_MS
+        connect(self._settled, "timeout()", self.enter)
+        scene = slicer.mrmlScene
+        self._tags = [
+            scene.AddObserver(scene.StartCloseEvent, lambda *_: self.cancel()),
+            scene.AddObserver(scene.NodeAddedEvent, lambda *_: self._settled.start()),
+        ]
+        self.build(layout)
+        layout.addStretch(1)
+        self.redraw()
+
+    def build(self, layout: Any) -> None:
+        raise NotImplementedError
+
+    def fill_selectors(self) -> None:
+        """Call `suggest` with what is loaded."""
+        raise NotImplementedError
+
+    def __getitem__(self, key: str) -> Any:
+        return self._choices.get(key, self.defaults.get(key))
+
+    def either(self, key: str) -> Any:
+        """A node, or else the path that stands for it."""
+        return self[key] or self[f"{key}.path"] or None
+
+    def has(self, *keys: str) -> Callable[[], bool]:
+        """For a button's needs: whether any of these is chosen."""
+        return lambda: any(self.either(key) for key in keys)
+
+    def settings(self, prefix: str, options: Sequence[Option]) -> dict[str, Any]:
+        return {option.name: self._choices.get(f"{prefix}.{option.name}", option.default) for option in options}
+
+    def method(self, key: str) -> Method | None:
+        """The chosen row of the table of methods, with its options."""
+        row = next((row for row in rows(self.logic.job_name) if row.name == self[key]), None)
+        return row and method(row.job, row.name, **self.settings(f"{key}.{row.name}", row.options))
+
+    def choose(self, choices: dict[str, Any]) -> None:
+        if not self._redrawing:
+            self._choices.update(choices)
+
+    def suggest(self, name: str, nodes: dict[str, Any]) -> bool:
+        """Follow what is loaded, for as long as the user hasn't chosen these selectors otherwise."""
+        before = self[f"{name}.suggested"]
+        current, offered = (
+            {key: node and node.GetID() for key, node in each.items()}
+            for each in ({key: self[key] for key in nodes}, nodes)
+        )
+        if not any(offered.values()) or offered == before or (any(current.values()) and current != before):
+            return False
+        self.choose(nodes | {f"{name}.suggested": offered})
+        return True
+
+    def redraw(self) -> None:
+        if self._redrawing:
+            return
+        self._redrawing = True
+        try:
+            for redraw in self.redraws:  # the list grows when a method's options are first shown
+                redraw()
+        finally:
+            self._redrawing = False
+
+    def enter(self) -> None:
+        if not self.running:
+            self.fill_selectors()
+        self.redraw()
+
+    def cancel(self) -> None:
+        if self.running:
+            self.running.cancel()
+
+    def cleanup(self) -> None:
+        self.cancel()
+        self._settled.stop()
+        self._choices.release()
+        for tag in self._tags:
+            slicer.mrmlScene.RemoveObserver(tag)
