@@ -219,7 +219,7 @@ def test_an_unlabelled_dicom_ct_is_not_taken_for_electron_density(tmp_path):
         open_series(write_dicom(tmp_path, clean(bone=600)), "rho_e")
 
 
-def test_a_philips_export_gives_the_channels_that_a_model_wants(tmp_path):
+def test_an_export_of_everything_gives_the_channels_that_a_model_wants(tmp_path):
     write_dicom(tmp_path, clean(**RHO_E) * 100, slope=0.1, intercept=0, SeriesDescription="Electron Density [%EDW]")
     write_dicom(tmp_path, clean(**ZEFF), slope=0.1, intercept=0, SeriesDescription="Z Effective")
     for kev in (50, 150):
@@ -229,6 +229,10 @@ def test_a_philips_export_gives_the_channels_that_a_model_wants(tmp_path):
     assert open_series(tmp_path, "vmi_150").acquisition.kev == 150
     with pytest.raises(PlanmapsError, match="don't show low, high"):
         find_channels(tmp_path, ["low", "high"])
+    for kvp in (80, 140):
+        write_dicom(tmp_path, clean(), KVP=kvp)
+    assert list(find_channels(tmp_path)) == ["low", "high"]
+    assert list(find_channels(tmp_path, tubes_last=True)) == ["rho_e", "zeff"]
 
 
 def test_real_exports_get_their_roles(shared):

@@ -249,3 +249,13 @@ def test_a_large_volume_is_written_and_read_by_slab(tmp_path):
 def test_a_real_compressed_file_equals_simpleitk_s_reading(shared):
     path = shared("data/heads/unpaired/t1.nii.gz")
     assert_same(open_series(path), sitk.ReadImage(path), 0)
+
+
+def test_nifti_2_in_big_endian_order(tmp_path):
+    header = bytearray(544)
+    sform = (np.column_stack([GRID.axes_mm, GRID.origin_mm]) * [[-1], [-1], [1]]).ravel()
+    struct.pack_into(">i8s2h8q", header, 0, 540, b"n+2\0\r\n\x1a\n", 16, 32, 3, *GRID.size, 1, 1, 1, 1)
+    struct.pack_into(">8dq", header, 104, 1, *GRID.spacing_mm, 0, 0, 0, 0, 544)
+    struct.pack_into(">2i48x12d", header, 344, 0, 1, *sform)
+    (tmp_path / "scan.nii").write_bytes(header + voxels(clean()).astype(">f4").tobytes())
+    assert_same(open_series(tmp_path / "scan.nii"))
