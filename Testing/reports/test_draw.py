@@ -65,9 +65,9 @@ def test_a_picture_never_reads_a_long_series_whole():
 
     def read(start, stop):
         asked.append(stop - start)
-        return np.zeros((stop - start, 8, 8), np.int16)
+        return np.zeros((stop - start, 512, 512), np.int8)
 
-    series = Series("long", Grid((8, 8, 500), (10, 10, 1)), read)
+    series = Series("long", Grid((512, 512, 500), (1, 1, 1)), read)
     slice_picture(series)
     assert asked == [1]
     three_planes(series)
@@ -77,7 +77,9 @@ def test_a_picture_never_reads_a_long_series_whole():
 
 def test_the_legend_names_only_the_flags_in_view():
     flags = sitk.Cast(ball(Flag.METAL | Flag.MOTION), sitk.sitkUInt16)
-    through, beside = (slice_picture(ball(), at_mm=at, overlays=flag_tints(flags)) for at in (BALL_MM, (0, 0, -16)))
+    through, beside = (
+        slice_picture(ball(), at_mm=at, overlays=flag_tints(flags), size=600) for at in (BALL_MM, (0, 0, -16))
+    )
     assert [flag for flag in Flag if flag.title in through.svg()] == [Flag.METAL, Flag.MOTION]
     assert Flag.METAL.title not in beside.svg()
 

@@ -107,7 +107,7 @@ class Text:
 
 def text_width(text: str, size: float = 11) -> float:
     """With room for a browser's font, which is not the one measured."""
-    return 1.08 * _font(44).getlength(_plain(text)) * size / 44
+    return 1.16 * _font(44).getlength(_plain(text.replace("−", "+"))) * size / 44
 
 
 def shortened(text: str, width: float, size: float = 11) -> str:

@@ -15,7 +15,7 @@ _ANATOMICAL = {
     "coronal": ((1, 0, 0), (0, 0, -1), "RS"),
     "sagittal": ((0, 1, 0), (0, 0, -1), "AS"),
 }
-_SLICES_AT_ONCE = 16
+_VOXELS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,33 @@ class Plane:
 
 def sample(series: Series, points_mm: np.ndarray, *, nearest: bool = False) -> np.ndarray:
     """Values at (..., 3) positions, NaN outside the volume. Reads only the slices that they touch, a few at a time."""
-    size = np.array(series.grid.size)
-    indices = series.grid.indices(points_mm).reshape(-1, 3).round(4)
-    inside = np.flatnonzero(np.all((indices >= -0.5) & (indices <= size - 0.5), axis=1))
-    indices = np.clip(np.rint(indices[inside]) if nearest else indices[inside], 0, size - 1)
-    values = np.full(points_mm.shape[:-1], np.nan, np.float32)
-    blocks = indices[:, 2].astype(int) // _SLICES_AT_ONCE
-    for block in np.unique(blocks):
-        chosen = blocks == block
-        local = indices[chosen]
-        start, stop = int(local[:, 2].min()), int(np.ceil(local[:, 2].max())) + 1
-        values.flat[inside[chosen]] = _trilinear(series.read(start, stop), (local - [0, 0, start]).T[::-1])
-    return values
+    grid, to_index = series.grid, np.linalg.inv(series.grid.axes_mm)[::-1]
+    indices = (to_index @ points_mm.reshape(-1, 3).T - (to_index @ grid.origin_mm)[:, None]).round(4).astype(np.float32)
+    last = np.array(grid.shape, np.float32)[:, None] - 1
+    inside = ((indices >= -0.5) & (indices <= last + 0.5)).all(axis=0)
+    indices = np.clip(np.rint(indices) if nearest else indices, 0, last)
+    values = np.full(len(inside), np.nan, np.float32)
+    blocks = indices[0].astype(np.int32) // max(1, _VOXELS_AT_ONCE // (grid.size[0] * grid.size[1]))
+    for block in np.flatnonzero(np.bincount(blocks[inside])):
+        chosen = inside & (blocks == block)
+        local = indices.compress(chosen, axis=1)
+        start, stop = int(local[0].min()), int(np.ceil(local[0].max())) + 1
+        local[0] -= start
+        values[chosen] = _trilinear(series.read(start, stop), local)
+    return values.reshape(points_mm.shape[:-1])
 
 
 def _trilinear(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    below, above = indices.astype(int), np.ceil(indices).astype(int)
-    sides = [
-        [(low, 1 - (index - low)), (high, index - low)] if (high > low).any() else [(low, 1.0)]
-        for index, low, high in zip(indices, below, above, strict=True)
-    ]
-    return np.asarray(sum(voxels[k, j, i] * (u * v * w) for k, u in sides[0] for j, v in sides[1] for i, w in sides[2]))
+    """At (3, n) indices [k, j, i]. An axis along which all lie on voxel centres costs nothing."""
+    below, flat = np.floor(indices), voxels.ravel()
+    strides, fractions = (voxels[0].size, voxels.shape[2], 1), indices - below
+
+    def blend(offsets: np.ndarray, axis: int) -> np.ndarray:
+        if axis == 3:
+            return flat.take(offsets).astype(np.float32)
+        low = blend(offsets, axis + 1)
+        if not (between := fractions[axis] > 0).any():
+            return low
+        return low + fractions[axis] * (blend(offsets + strides[axis] * between, axis + 1) - low)
+
+    return blend(sum(stride * index.astype(np.intp) for stride, index in zip(strides, below, strict=True)), 0)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-from planmaps.draw.colours import MUTED, overlay_colour, paint
+from planmaps.draw.colours import INK, MUTED, PAPER, overlay_colour, paint
 from planmaps.draw.figure import Bitmap, Figure, Mark, Stroke, Text, legend, ring, sheet, shortened, text_width, ticks
 from planmaps.draw.planes import Plane, sample
 from planmaps.io.quantities import QUANTITIES, Flag
@@ -93,7 +93,9 @@ def planes_picture(
     low, high = window or (quantity.window if quantity else _window(values, colours))
     pixels = [paint((plane - low) / (high - low), colours) for plane in values]
     entries = _burn_in(pixels, points_mm, overlays)
-    panels = [_panel(plane, rgb, per_mm, overlays) for plane, rgb in zip(planes, pixels, strict=True)]
+    panels = [
+        _panel(plane, rgb, per_mm, overlays, colours != "diverging") for plane, rgb in zip(planes, pixels, strict=True)
+    ]
     if colour_bar:
         unit = unit or (_UNIT_NAMES.get(quantity.unit, quantity.unit) if quantity else "")
         panels.append(_colour_bar(low, high, colours, unit, max(90, *(panel.height for panel in panels))))
@@ -147,16 +149,16 @@ def _covered(overlay: Outline | Tint, values: np.ndarray) -> np.ndarray:
     return inside[1:-1, 1:-1] & ~np.lib.stride_tricks.sliding_window_view(inside, (3, 3)).all(axis=(2, 3))
 
 
-def _panel(plane: Plane, pixels: np.ndarray, per_mm: float, overlays: Sequence[Overlay]) -> Figure:
-    width, height = plane.extent_mm * per_mm
+def _panel(plane: Plane, pixels: np.ndarray, per_mm: float, overlays: Sequence[Overlay], dark: bool) -> Figure:
+    (width, height), ink = plane.extent_mm * per_mm, PAPER if dark else INK
     marks: list[Mark] = [Bitmap(0, 0, width, height, pixels)]
     if min(width, height) > 40:
         for letter, (x, y) in zip(plane.letters, [(8, height / 2), (width / 2, 9)], strict=False):
-            marks.append(Text(x, y, letter, "middle", 10, "#fff", halo=True))
+            marks.append(Text(x, y, letter, "middle", 10, ink, halo=dark))
         bar_mm, label = ticks(0, 50 / per_mm, 3)[1]
         bar = [(6, height - 6), (6 + bar_mm * per_mm, height - 6)]
-        marks += [Stroke(bar, "#000", 3.5), Stroke(bar, "#fff", 1.5)]
-        marks.append(Text(6, height - 15, f"{label} mm", size=9, colour="#fff", halo=True))
+        marks += [Stroke(bar, "#000", 3.5)] * dark + [Stroke(bar, ink, 1.5)]
+        marks.append(Text(6, height - 15, f"{label} mm", size=9, colour=ink, halo=dark))
     for circle in (overlay for overlay in overlays if isinstance(overlay, Circle)):
         (x, y), radius = plane.locate_mm(circle.centre_mm) * per_mm, circle.radius_mm * per_mm
         colour, half = circle.colour or overlay_colour(0), text_width(circle.label, 9) / 2
@@ -177,4 +179,4 @@ def _colour_bar(low: float, high: float, colours: str, unit: str, height: float)
     for value, label in labels:
         y = bottom - (value - low) / (high - low) * (bottom - top)
         marks += [Stroke([(10, y), (13, y)], MUTED, 0.7), Text(15, y, label, size=10, colour=MUTED)]
-    return Figure(max(text_width(unit, 10), *(17 + text_width(label, 10) for _, label in labels)), height, marks)
+    return Figure(max(text_width(unit, 10), *(18 + text_width(label, 10) for _, label in labels)), height, marks)

@@ -131,7 +131,7 @@ class CaseJob:
             found = compare(estimate, reference, regions=regions, region_names=names, mask=mask)
             scores = image_metrics(found)
             if beams:
-                scores |= range_metrics(beam_ranges(estimate, beams, reference, hlut=hlut).rows)
+                scores |= range_metrics(beam_ranges(estimate, beams, reference, hlut=hlut, maps=False).rows)
             metrics, warnings = scores | metrics, warnings + found.warnings
         about = {"message": "; ".join(report.outside), "warnings": warnings}
         return about | {"mask": reference and f"{found.mask}. {found.definitions}", "metrics": metrics}

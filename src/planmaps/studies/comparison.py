@@ -18,7 +18,9 @@ from planmaps.evaluate.results import Results
 from planmaps.evaluate.stopping_map import Table
 from planmaps.io.beams import Beam
 from planmaps.io.dose import open_dose
+from planmaps.io.grid import Grid
 from planmaps.io.output import PathText
+from planmaps.io.series import Series
 from planmaps.io.structure import Structure
 from planmaps.io.volumes import Volume, open_series
 from planmaps.progress import Progress, silent
@@ -96,6 +98,11 @@ def _digest(path: PathText) -> str:
     return f"SHA-256 {hashlib.sha256(Path(path).read_bytes()).hexdigest()}" if Path(path).is_file() else "a sheet"
 
 
+def _held(grid: Grid, values: np.ndarray) -> Series:
+    """Unlike an image, a series may hold NaN, where gamma was not evaluated."""
+    return Series("gamma", grid, lambda start, stop: values[start:stop])
+
+
 def _maps(report: Report, study: PatientStudy, results: Results, progress: Progress) -> None:
     if study.reference is None:
         return
@@ -120,7 +127,9 @@ def _maps(report: Report, study: PatientStudy, results: Results, progress: Progr
         sources[f"Map of {name}"] = estimate.name
         if study.beams:
             tables = {"hlut": study.hlut, "reference_hlut": study.reference_hlut}
-            ranges = beam_ranges(estimate, study.beams, reference, target=study.target, body=study.body, **tables)
+            ranges = beam_ranges(
+                estimate, study.beams, reference, target=study.target, body=study.body, maps=False, **tables
+            )
             report.warn(ranges.warnings)
             results.add(_CASE, name, range_metrics(ranges.rows))
             beams += [
@@ -152,7 +161,7 @@ def _doses(report: Report, study: PatientStudy, results: Results) -> None:
         report.warn(found.warnings)
         results.add(_CASE, name, {"gamma_pass_percent": found.pass_rate})
         title = f"Gamma of {name}: {found.pass_rate:.1f} % pass"
-        figures.append(slice_picture(found.grid.image(found.values), title=title, window=(0, 2), **style))
+        figures.append(slice_picture(_held(found.grid, found.values), title=title, window=(0, 2), **style))
     for start in range(0, len(figures), 3):
         report.page.figures(*figures[start : start + 3])
     normalised = f"{criteria.normalisation_gy:g} Gy" if criteria.normalisation_gy else "the reference's maximum"

@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.inserts import read_inserts
@@ -16,8 +17,11 @@ from planmaps.evaluate.hlut import Hlut
 from planmaps.evaluate.range import beam_ranges
 from planmaps.evaluate.stopping_map import rsp_series
 from planmaps.io.beams import Beam
+from planmaps.io.grid import Grid
+from planmaps.io.maps import Maps
 from planmaps.io.output import PathText, new_folder, refuse_existing
 from planmaps.io.series import Series
+from planmaps.io.structure import VoxelStructure
 from planmaps.methods import method
 from planmaps.progress import Progress, silent, within
 from planmaps.pseudoct.mr import HeadMR
@@ -54,7 +58,9 @@ def run_demo(folder: PathText, overwrite: bool = False, progress: Progress = sil
         table = _dect(report, stage, within(progress, 0, 0.35))
         _pseudo_ct(report, stage, table, within(progress, 0.35, 1))
         report.page.heading("Try the commands")
-        report.page.text("The scans, the model and the library lie beside this page.")
+        report.page.text(
+            "The scans, the model and the library lie beside this page. In a checkout, the command is in .venv/bin."
+        )
         report.page.code([f"cd {shlex.quote(str(folder))}", *(f"planmaps {command}" for command in _TO_TRY)])
         report.save(stage)
     progress(1.0, "Done")
@@ -68,29 +74,34 @@ def _dect(report: Report, folder: Path, progress: Progress) -> Hlut:
         return DectScan(low=files[f"{name}_low"], high=files[f"{name}_high"])
 
     progress(0.3, "Fitting a model on the phantom scans")
-    phantoms = [(scan(name), read_inserts(files[f"{name}_inserts"])) for name in ("phantom", "body_phantom")]
-    head, body = (Calibration.measure(*each) for each in phantoms)
+    phantoms = [
+        (scan(name), read_inserts(files[f"{name}_inserts"])) for name in ("phantom", "body_phantom", "later_phantom")
+    ]
+    head, body = (Calibration.measure(*each) for each in phantoms[:2])
     model = method("dect").fit([head, body])
     model.save(folder / "scanner.model")
-    table = Hlut.fit(head.means["high"], head.rsp(model.method))
+    table = Hlut.fit(body.means["high"], body.rsp(model.method))
     table.save(folder / "hlut.csv")
-    commissioning_report(model, phantoms).save(folder / "commissioning")
+    commissioning_report(model, phantoms[::2]).save(folder / "commissioning")
 
     progress(0.6, "Mapping stopping power")
-    patient, beams = scan("patient"), [Beam.at_angles(angle) for angle in _GANTRY_DEG]
+    patient = scan("patient")
     maps, ct = model.apply(patient, folder / "dect"), patient.sources["high"]
-    patient_report(maps, scan=ct, hlut=table, beams=beams, patient="Simulated patient").save(folder / "dect")
+    _patient_page(maps, ct, table, (30, -20, 0), folder / "dect")
     estimates = {"Dual energy": maps.series["rsp"], "Single-energy table": rsp_series(ct, table)}
     regions: dict[str, Any] = {"regions": files["labels"], "region_names": files["label_names"], "erosion_mm": 2}
-    found = {name: compare(each, files["true_rsp"], maps=False, **regions) for name, each in estimates.items()}
+    found = {name: compare(each, files["true_rsp"], **regions) for name, each in estimates.items()}
 
     report.page.heading("Dual-energy CT to proton stopping power (RSP)")
-    style: dict[str, Any] = {"at_mm": found["Dual energy"].centre_mm, "size": 250}
+    style: dict[str, Any] = {"at_mm": found["Dual energy"].centre_mm, "size": 380}
     report.page.figures(
-        slice_picture(files["patient_low"], window=(-200, 300), title="Low-energy CT", colour_bar=False, **style),
-        slice_picture(ct, window=(-200, 300), unit="HU", title="High-energy CT", **style),
-        slice_picture(maps.series["rsp"], window=(0.8, 1.3), title="RSP", **style),
-        slice_picture(maps.series["uncertainty"], colours="sequential", title="Its uncertainty", **style),
+        slice_picture(files["patient_low"], window=(-300, 400), unit="HU", title="Low-energy CT", **style),
+        slice_picture(ct, window=(-300, 400), unit="HU", title="High-energy CT", **style),
+    )
+    style["colours"] = "sequential"
+    report.page.figures(
+        slice_picture(maps.series["rsp"], window=(0, 1.5), title="RSP", **style),
+        slice_picture(maps.series["uncertainty"], window=(0, 0.015), title="Its uncertainty (k = 1)", **style),
     )
     held_out = [row for row in model.validation if row["diameter_mm"] == head.diameter_mm]
     columns = dict(zip(("rsp_error_percent", "hlut_error_percent"), estimates, strict=True))
@@ -110,10 +121,10 @@ def _dect(report: Report, folder: Path, progress: Progress) -> Hlut:
 
 def _pseudo_ct(report: Report, folder: Path, table: Hlut, progress: Progress) -> None:
     files = pct_example(folder / "inputs", progress=within(progress, 0, 0.4))
-    head, beams = HeadMR.open(files["mr"]), [Beam.at_angles(angle) for angle in _GANTRY_DEG]
+    head = HeadMR.open(files["mr"])
     maps = method("pct").fit(files["library"]).apply(head, folder / "pct", progress=within(progress, 0.4, 0.85))
     progress(0.85, "Comparing with the true CT")
-    patient_report(maps, scan=head.series, hlut=table, beams=beams, patient="Simulated patient").save(folder / "pct")
+    _patient_page(maps, head.series, table, (15, 10, 15), folder / "pct")
     water = method("pct", "water").fit(files["library"]).apply(head)
     estimates = {"Atlas fusion": maps.series["pseudo-ct"], "All water": water.series["pseudo-ct"]}
     found = {name: compare(each, files["true_ct"], maps=True) for name, each in estimates.items()}
@@ -121,7 +132,7 @@ def _pseudo_ct(report: Report, folder: Path, table: Hlut, progress: Progress) ->
     report.page.heading("MR to pseudo-CT")
     best = found["Atlas fusion"]
     style: dict[str, Any] = {"plane": "sagittal", "at_mm": best.centre_mm, "size": 220, "unit": "HU"}
-    difference = replace(best.maps.series["difference"], quantity=None)
+    difference = best.maps.series["difference"]
     report.page.figures(
         slice_picture(head.series, title="T1 MR", colour_bar=False, **style),
         slice_picture(estimates["Atlas fusion"], window=(-500, 1500), title="Pseudo-CT", colour_bar=False, **style),
@@ -139,6 +150,15 @@ def _pseudo_ct(report: Report, folder: Path, table: Hlut, progress: Progress) ->
     report.page.links({"The patient's page": "pct/report.html"})
 
 
+def _patient_page(maps: Maps, scan: Series, table: Hlut, target_mm: tuple[float, ...], folder: Path) -> None:
+    """With two beams on a ball of 30 mm."""
+    offsets_mm = np.indices((31, 31, 31)) - 15
+    grid = Grid((31, 31, 31), (1.0, 1.0, 1.0), tuple(np.subtract(target_mm, 15.0).tolist()))
+    target = VoxelStructure(name="Target", grid=grid, voxels=np.linalg.norm(offsets_mm, axis=0) <= 15)
+    beams = [Beam.at_angles(angle) for angle in _GANTRY_DEG]
+    patient_report(maps, scan=scan, hlut=table, beams=beams, target=target, patient="Simulated patient").save(folder)
+
+
 def _region_bars(found: Mapping[str, Comparison], key: str, label: str, title: str) -> Any:
     regions = {name: [row for row in each.regions if row["voxels"]] for name, each in found.items()}
     names = [row["region"] for row in next(iter(regions.values()))]
@@ -146,5 +166,5 @@ def _region_bars(found: Mapping[str, Comparison], key: str, label: str, title: s
 
 
 def _range_errors(estimate: Series, truth: Path, table: Hlut) -> dict[str, float]:
-    (row,) = beam_ranges(estimate, [Beam.at_angles(_GANTRY_DEG[0])], truth, hlut=table).rows
+    (row,) = beam_ranges(estimate, [Beam.at_angles(_GANTRY_DEG[0])], truth, hlut=table, maps=False).rows
     return {"range_error_mm": row["difference_mean_mm"], "range_error_p95_mm": row["difference_p95_mm"]}

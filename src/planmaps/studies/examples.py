@@ -13,14 +13,15 @@ from planmaps.simulate.phantoms import phantom
 from planmaps.simulate.scanner import simulate_scan
 
 PHANTOM = "gammex-1472"
+_PHANTOMS = {"phantom": (PHANTOM, 0), "body-phantom": (f"{PHANTOM}-body", 0), "later-phantom": (PHANTOM, 1)}
 _PHANTOM_MM, _PHANTOM_SLICES = (2.0, 2.0, 4.0), 12
-_PATIENT_MM = (1.5, 1.5, 3.0)
+_PATIENT_MM = (2.0, 2.0, 5.0)
 _HEAD_MM = 2.5
 _ATLASES = 3
 
 
 def dect_example(folder: PathText, overwrite: bool = False, progress: Progress = silent) -> dict[str, Path]:
-    """Scans of a head and a body phantom with their inserts tables, and a patient's head with its truth."""
+    """Phantom scans (head, body, and the head again, rearranged) with their tables, and a chest with its truth."""
     files = {}
     with new_folder(folder, overwrite) as stage:
 
@@ -28,16 +29,19 @@ def dect_example(folder: PathText, overwrite: bool = False, progress: Progress =
             files[role] = Path(folder) / name
             return stage / name
 
-        for done, (name, design) in enumerate({"phantom": PHANTOM, "body-phantom": f"{PHANTOM}-body"}.items()):
-            progress(done / 3, "Simulating the phantom scans")
+        for done, (name, (design, arrangement)) in enumerate(_PHANTOMS.items()):
+            progress(done / 5, "Simulating the phantom scans")
             size = (*phantom(design, spacing_mm=_PHANTOM_MM).grid.size[:2], _PHANTOM_SLICES)
-            body, role = phantom(design, spacing_mm=_PHANTOM_MM, size=size), name.replace("-", "_")
+            body, role = (
+                phantom(design, spacing_mm=_PHANTOM_MM, size=size, arrangement=arrangement),
+                name.replace("-", "_"),
+            )
             for channel, series in simulate_scan(body, seed=done).items():
                 write_series(series, place(f"{role}_{channel}", f"{name}/{channel}.nrrd"))
             write_table(place(f"{role}_inserts", f"{name}/inserts.csv"), body.inserts)
-        progress(2 / 3, "Simulating the patient's scan")
-        body = patient("head", seed=1, spacing_mm=_PATIENT_MM)
-        for channel, series in simulate_scan(body, seed=2).items():
+        progress(3 / 5, "Simulating the patient's scan")
+        body = patient("thorax", seed=1, spacing_mm=_PATIENT_MM)
+        for channel, series in simulate_scan(body, seed=len(_PHANTOMS)).items():
             write_series(series, place(f"patient_{channel}", f"patient/{channel}.nrrd"))
         write_series(body.rsp(), place("true_rsp", "patient/reference.nrrd"))
         write_series(body.label_series(), place("labels", "patient/regions.nrrd"))

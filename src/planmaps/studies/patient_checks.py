@@ -15,13 +15,13 @@ from planmaps.physics.stopping import Protons
 
 Range = tuple[float, float]
 
-EXPECTED_HU: dict[str, Range] = {"air": (-1024, -950), "fat": (-130, -60), "brain": (15, 55)}
+EXPECTED_HU: dict[str, Range] = {"air": (-1024.0, -950.0), "fat": (-130.0, -60.0), "brain": (15.0, 55.0)}
 """At about 120 kVp."""
 _RSP_MARGIN = 0.015
 _MOST_PLANES = 40
 _FINEST_MM = 1.5
 _FAT_HU, _BRAIN_HU, _BONE_HU, _AIR_HU = (-220, -25), (-25, 120), 200, -900
-_LEAST_BRAIN_MM2 = 5000.0
+_BRAIN_MM2 = (5000.0, 28000.0)
 _LEAST_VOXELS = 20
 
 
@@ -59,18 +59,24 @@ def plain_tissues(hu: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
     """Masks of air, fat and brain, clear of their edges. The limits are far wider than any healthy value."""
     from scipy import ndimage
 
-    in_plane = np.ones((1, 3, 3), bool)
+    in_plane = ndimage.generate_binary_structure(2, 1)[None]
     brain = np.zeros(hu.shape, bool)
     for k, plane in enumerate(hu):
         skull = ndimage.binary_dilation(plane > _BONE_HU)
         parts, count = ndimage.label(ndimage.binary_fill_holes(skull) & ~skull)
-        if count:  # a pelvis is a ring of bone too, but has fat and gas in it
+        if count:  # ribs and pelvis can close a ring too, but a larger one, or one with fat and gas in it
             inside = parts == np.bincount(parts[parts > 0]).argmax()
             soft = inside & (plane > _BRAIN_HU[0]) & (plane < _BRAIN_HU[1])
-            if soft.sum() > 0.9 * inside.sum() and soft.sum() * np.prod(grid.spacing_mm[:2]) > _LEAST_BRAIN_MM2:
+            area_mm2 = soft.sum() * np.prod(grid.spacing_mm[:2])
+            if soft.sum() > 0.9 * inside.sum() and _BRAIN_MM2[0] < area_mm2 < _BRAIN_MM2[1]:
                 brain[k] = soft
     masks = {"air": hu < _AIR_HU, "fat": (hu > _FAT_HU[0]) & (hu < _FAT_HU[1]), "brain": brain}
     return {name: ndimage.binary_erosion(mask, in_plane) for name, mask in masks.items()}
+
+
+def median(values: np.ndarray) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) >= _LEAST_VOXELS else None
 
 
 def median_rows(
@@ -78,11 +84,16 @@ def median_rows(
 ) -> list[dict[str, Any]]:
     rows = []
     for name, (low, high) in expected.items():
-        known = values[masks[name] & np.isfinite(values)]
-        median = float(np.median(known)) if len(known) >= _LEAST_VOXELS else None
-        result = "not found" if median is None else Verdict(low <= median <= high)
+        found = median(values[masks[name]])
+        result = "not found" if found is None else Verdict(low <= found <= high)
         rows.append(
-            {"tissue": name, f"median_{unit}": median, f"from_{unit}": low, f"to_{unit}": high, "result": result}
+            {
+                "tissue": name,
+                f"median_{unit}": found,
+                f"expected_from_{unit}": low,
+                f"expected_to_{unit}": high,
+                "result": result,
+            }
         )
     return rows
 

@@ -17,7 +17,7 @@ Rows = list[dict[str, Any]]
 _UNITS = {"_percent": "%", "_g_cm3": "g/cm³", "_cm3": "cm³", "_cc": "cm³", "_mm": "mm", "_hu": "HU", "_gy": "Gy"}
 _UNITS |= {"_ev": "eV", "_db": "dB", "_s": "s"}
 _CAPITALS = {"ape", "ct", "dect", "hlut", "hu", "mae", "mape", "me", "nmse", "nrmse", "psnr", "rms", "rmsd", "rsp"}
-_CAPITALS |= {"sd", "ssim", "vmi", "wet", "ci"}
+_CAPITALS |= {"sd", "ssim", "vmi", "wet", "ci", "i", "p95", "d95"}
 
 
 def heading(key: str) -> str:
@@ -86,6 +86,7 @@ class Report:
     def verdict(self) -> Verdict:
         skipped = len({row["check"] for row in self.tables.get("not_evaluated", [])})
         missing = f" Checks not made: {skipped}." if skipped else ""
+        missing += " Read the warnings." * bool(self.warnings)
         if not self.outside:
             return Verdict(True, f"All checks that were made are within tolerance.{missing}")
         listed = "; ".join(self.outside[:8]) + f"; and {len(self.outside) - 8} more" * (len(self.outside) > 8)

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from dicom_writer import write_dicom
+
+import planmaps
+from planmaps.dect.scan import DectScan
+from planmaps.errors import PlanmapsError
+from planmaps.io.beams import Beam
+from planmaps.io.maps import Maps
+from planmaps.io.quantities import Flag
+from planmaps.io.structure import VoxelStructure
+from planmaps.simulate.heads import simulate_head
+from planmaps.studies.patient import patient_report
+
+
+@pytest.fixture(scope="module")
+def head(clinic, tmp_path_factory):
+    folder = clinic.scan_patient(tmp_path_factory.mktemp("head"))
+    planmaps.load_model(clinic.model).apply(DectScan.from_folder(folder), folder.with_name("head-maps"))
+    return folder, folder.with_name("head-maps")
+
+
+def results(report):
+    return {row["tissue"]: row["result"] for row in report.tables["tissues"]}
+
+
+def changed(maps, name, change):
+    series = maps.series[name]
+    voxels = change(np.array(series.read(0, series.grid.size[2])))
+    return Maps(maps.series | {name: replace(series, read=lambda start, stop: voxels[start:stop])}, maps.provenance)
+
+
+def test_a_sound_map_passes_and_a_biased_one_does_not(clinic, head):
+    maps, options = Maps.open(head[1]), {"scan": head[0], "hlut": clinic.hlut, "beams": [Beam.at_angles(90)]}
+    sound = patient_report(maps, **options)
+    assert results(sound) == dict.fromkeys(("air", "fat", "brain"), "within")
+    assert {"Channel low", "Body size", "Motion", "Model"} <= {row["item"] for row in sound.tables["record"]}
+    biased = patient_report(changed(maps, "rsp", lambda rsp: 1.05 * rsp), **options)
+    assert {"Tissues: fat", "Tissues: brain"} <= set(biased.outside)
+    before, after = (each.tables["beams"][0]["difference_mean_percent"] for each in (sound, biased))
+    assert after - before == pytest.approx(5, abs=0.1)
+
+
+def test_metal_is_located_and_only_the_beam_that_meets_it_crosses_it(head):
+    maps = Maps.open(head[1])
+    grid = maps.series["rsp"].grid
+    i, j, k = np.rint(grid.indices([40, 0, 20])).astype(int)
+    metal, target = np.zeros(grid.shape, np.uint16), np.zeros(grid.shape, bool)
+    metal[k, j - 1 : j + 2, i - 1 : i + 2], target[k, j - 1 : j + 2, grid.size[0] // 2] = Flag.METAL, True
+    beams = [Beam.at_angles(90), Beam.at_angles(270)]
+    target = VoxelStructure.cropped("PTV", grid, target)
+    report = patient_report(changed(maps, "flags", lambda _: metal), beams=beams, target=target)
+    (row,) = report.tables["flags"]
+    assert [row["x_mm"], row["y_mm"], row["z_mm"]] == pytest.approx(grid.points_mm([i, j, k]))
+    assert [Flag.METAL.title in row["crosses_flags"] for row in report.tables["beams"]] == [True, False]
+    assert f"Flags: {Flag.METAL.title}" in report.outside
+
+
+@pytest.mark.parametrize("site", ["thorax", "pelvis"])
+def test_a_trunk_has_no_brain_and_is_refused_as_the_scan_of_a_head(clinic, head, tmp_path, site):
+    trunk = clinic.scan_patient(tmp_path, 1, site)
+    maps = planmaps.load_model(clinic.model).apply(DectScan.from_folder(trunk))
+    assert results(patient_report(maps, scan=trunk)) == {"air": "within", "fat": "within", "brain": "not found"}
+    with pytest.raises(PlanmapsError, match="this patient's CT"):
+        patient_report(head[1], scan=trunk / "high.nrrd")
+
+
+def test_another_persons_head_is_refused_as_the_scan(clinic, head, tmp_path):
+    with pytest.raises(PlanmapsError, match="this patient's CT"):
+        patient_report(head[1], scan=clinic.scan_patient(tmp_path, 1))
+
+
+def test_the_patient_comes_from_dicom_and_stays_text(cli, head, tmp_path):
+    ct = write_dicom(tmp_path / "ct", sitk.ReadImage(head[0] / "high.nrrd"), PatientName="=<b>A^B", PatientID="42")
+    found = cli("report", "patient", head[1], "--scan", ct, "-o", tmp_path, "--json").json
+    assert found["patient"][0]["value"].startswith("=<b>A B · 42")
+    assert "=&lt;b&gt;A B" in (tmp_path / "report.html").read_text()
+    assert ",'=<b>A B" in (tmp_path / "report.csv").read_text()
+    assert {row["check"] for row in found["not_evaluated"]} == {"hlut", "beams"}
+    assert "already exists" in cli.refuses("report", "patient", head[1], "-o", tmp_path)
+
+
+def test_a_pseudo_ct_on_a_sagittal_grid_gets_its_page(clinic):
+    mr = sitk.DICOMOrient(simulate_head(1, 3.0).t1, "PIL")
+    maps = planmaps.method("pct", "fcm").fit().apply(mr)
+    report = patient_report(maps, scan=mr, hlut=clinic.hlut, beams=[Beam.at_angles(90)])
+    assert results(report)["air"] == results(report)["brain"] == "within"
+    assert any("Mask and couch" in warning for warning in report.warnings)
+    assert 50 < report.tables["beams"][0]["wet_mean_mm"] < 100
+    with pytest.raises(PlanmapsError, match="not the MR"):
+        patient_report(maps, scan=simulate_head(2, 6.0).t1)
