@@ -6,7 +6,9 @@ from input_samples import assert_same, clean, voxels
 
 from planmaps import PlanmapsError, open_series
 from planmaps.io.channels import find_channels
-from planmaps.io.dicom_roles import describe
+from planmaps.io.dicom_files import Header
+from planmaps.io.dicom_frames import frame_headers
+from planmaps.io.dicom_roles import acquisition_in
 from planmaps.io.series import PADDING_HU, PADDING_VALUE
 
 RHO_E = {"air": 0.0, "tissue": 1.04, "fat": 0.95, "bone": 1.7}
@@ -18,7 +20,7 @@ def kind(value):
 
 
 def record(**attributes):
-    return describe(slices(clean()[:4, :4, :1], **attributes)[0])[0]
+    return acquisition_in(frame_headers(Header.of(slices(clean()[:4, :4, :1], **attributes)[0]))[0])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_ge_s_private_energy_is_read():
     (dataset,) = slices(clean()[:4, :4, :1], KVP=140)
     dataset.add_new(0x00530020, "LO", "GEHC_CT_ADVAPP_001")
     dataset.add_new(0x00532075, "DS", "65")
-    assert describe(dataset)[0].kev == 65
+    assert acquisition_in(Header.of(dataset)).kev == 65
 
 
 def test_the_record_has_protocol_contrast_and_a_key_that_is_not_the_patient_s_id():

@@ -57,9 +57,16 @@ class Header:
     def text(self, keyword: str) -> str:
         """Several values are joined by backslashes."""
         tag, vr = _entry(keyword)
-        return self.text_at(tag, vr in _TEXT_VRS)
+        return self._text(tag, vr in _TEXT_VRS)
 
-    def text_at(self, tag: int, stored_as_text: bool = True) -> str:
+    def private(self, group: int, creator: str, place: int) -> str:
+        """A vendor's text attribute, in whichever of the usual blocks of `group` that `creator` has."""
+        for block in (0x10, 0x11, 0x20):
+            if self._text(group << 16 | block) == creator:
+                return self._text(group << 16 | block << 8 | place)
+        return ""
+
+    def _text(self, tag: int, stored_as_text: bool = True) -> str:
         element = self.elements.get(tag)
         if element is None:
             return ""

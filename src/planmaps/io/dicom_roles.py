@@ -4,11 +4,8 @@ import hashlib
 import math
 import re
 
-import pydicom
-
 from planmaps.io.acquisition import Acquisition
 from planmaps.io.dicom_files import Header
-from planmaps.io.dicom_frames import frame_headers
 from planmaps.io.roles import DERIVED, KEV, role_in_words
 from planmaps.io.units import RHO_E_UNITS, Scale
 
@@ -37,19 +34,12 @@ _RESCALE_TYPES = {
 _LUT_LABELS = {"EFF_ATOMIC_NUM": "zeff", "ELECTRON_DENSITY": "rho_e", "SPR": "spr"}
 _DISTORTION = {"DIS2D": True, "DIS3D": True, "ND": False}
 _OWN_EXPORTS = {"rsp": "spr", "density": "density", "pseudo-ct": "ct"}
-# The group's creator, where its block starts, and the label in it.
-_VENDOR_LABELS = (("ELSCINT1", 0x00E10010, 0x00E11040), ("GEHC_CT_ADVAPP_001", 0x00530020, 0x00532089))
-_GE_KEV = 0x00532075
+# Private attributes, by group, creator and place in the creator's block. GE's has not been seen in a real file.
+_PHILIPS_LABEL = (0x00E1, "ELSCINT1", 0x40)
+_GE_KEV = (0x0053, "GEHC_CT_ADVAPP_001", 0x75)
 _TUBE = re.compile(
     r"(?<![a-z\d])(?:(?:[AB][ _])?(?P<metal>Sn|Au)[ _-]?|[AB][ _](?=\d+ ?kV))(?P<kvp>\d{2,3})(?!\d)", re.I
 )
-
-
-def describe(dataset: pydicom.Dataset) -> tuple[Acquisition, Scale]:
-    """The record of the series that `dataset` belongs to, and the scale from its rescaled values to our units."""
-    header = frame_headers(Header.of(dataset))[0]
-    acquisition = acquisition_in(header)
-    return acquisition, stated_scale(header, acquisition.role) or Scale()
 
 
 def acquisition_in(header: Header) -> Acquisition:
@@ -90,8 +80,8 @@ def stated_kev(header: Header) -> float | None:
     texts = (header.text("ImageType"), *_texts(header).values())
     if match := KEV.search(" | ".join(texts)):
         return float(match[1].replace(",", "."))
-    private = header.text_at(_GE_KEV) if header.text_at(_VENDOR_LABELS[1][1]) == _VENDOR_LABELS[1][0] else ""
-    return float(private) or None if re.fullmatch(r"\d+(\.\d*)?", private) else None
+    private = header.private(*_GE_KEV)
+    return (float(private) or None) if re.fullmatch(r"\d+(\.\d*)?", private) else None
 
 
 def stated_scale(header: Header, role: str | None) -> Scale | None:
@@ -100,10 +90,8 @@ def stated_scale(header: Header, role: str | None) -> Scale | None:
         return None
     mapping = Scale()
     if (slope := header.number("RealWorldValueSlope")) and (rescale := header.number("RescaleSlope")):
-        offset = (header.number("RealWorldValueIntercept") or 0.0) - slope / rescale * (
-            header.number("RescaleIntercept") or 0.0
-        )
-        mapping = Scale(slope / rescale, offset)  # the mapping starts from stored values, as the rescale does
+        to_stored = Scale(1 / rescale, -(header.number("RescaleIntercept") or 0.0) / rescale)
+        mapping = to_stored.then(Scale(slope, header.number("RealWorldValueIntercept") or 0.0))
     units = " ".join(item.text("CodeValue") for item in header.items("MeasurementUnitsCodeSequence"))
     kind = header.text("RescaleType").upper()
     if role == "zeff":
@@ -112,7 +100,7 @@ def stated_scale(header: Header, role: str | None) -> Scale | None:
         return mapping.then(RHO_E_UNITS["in percent of water"])
     if kind == "ED" or "10*23" in units:
         return mapping.then(RHO_E_UNITS["in 10^23 per ml"])
-    if kind == "EDW" or mapping.slope != 1:
+    if kind == "EDW" or not math.isclose(mapping.slope, 1):
         return mapping
     return RHO_E_UNITS["like HU"] if header.text("LUTLabel") == "ELECTRON_DENSITY" else None
 
@@ -165,7 +153,7 @@ def _worded_role(header: Header) -> tuple[str, str] | None:
     texts = {"ImageType": " ".join(_image_types(header)[3:]), **_texts(header)}
     found = [(role, f"{source} says {word!r}") for source, text in texts.items() for role, word in role_in_words(text)]
     if not found and stated_kev(header):
-        return "vmi", "GE's private attribute (0053,2075) gives an energy"
+        return "vmi", "a private attribute of GE's gives an energy"
     return min(found, key=lambda one: (one[0] == "vmi", one[0] == "rho_e_or_zeff"), default=None)
 
 
@@ -211,11 +199,7 @@ def _image_types(header: Header) -> list[str]:
 
 
 def _texts(header: Header) -> dict[str, str]:
-    texts = {
-        "the vendor's label": " ".join(
-            header.text_at(label) for creator, block, label in _VENDOR_LABELS if header.text_at(block) == creator
-        )
-    }
+    texts = {"the vendor's label": header.private(*_PHILIPS_LABEL)}
     return texts | {keyword: header.text(keyword) for keyword in ("SeriesDescription", "ImageComments")}
 
 
