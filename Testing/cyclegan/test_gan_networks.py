@@ -23,6 +23,10 @@ def voxel_map(inputs, outputs=2):
     return VoxelMap.fit(x, np.column_stack([np.sqrt(x.sum(1) + n) for n in range(outputs)]))
 
 
+def trained(design, start):
+    return TrainedGenerator(weights_of(shaken(Generator(design, start))) | design.arrays())
+
+
 def shaken(network):
     """Every weight in play, as after a training."""
     with seeded(0), torch.no_grad():
@@ -49,7 +53,7 @@ def test_the_papers_generator_has_its_layers_and_a_tanh_output():
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 1, 30, 17), (7, 5, 9, 20)])
 def test_any_size_and_any_number_of_channels_goes_through(shape, cubic):
     design = replace(THIN, cubic=cubic, correction=0.1)
-    result = TrainedGenerator(design, weights_of(shaken(Generator(design, voxel_map(shape[0])))))(np.ones(shape))
+    result = trained(design, voxel_map(shape[0]))(np.ones(shape))
     assert result.shape == (2, *shape[1:])
     assert np.isfinite(result).all()
 
@@ -66,13 +70,13 @@ def test_averaging_keeps_sums_and_bounds_however_it_is_steered(seed):
 
 def test_on_uniform_input_the_generator_is_its_voxel_map_whatever_its_weights():
     start, values = voxel_map(2), np.array([1.3, 0.7])
-    generator = TrainedGenerator(THIN, weights_of(shaken(Generator(THIN, start))))
+    generator = trained(THIN, start)
     result = generator(np.broadcast_to(values[:, None, None, None], (2, 3, 9, 9)))
     np.testing.assert_allclose(result.reshape(2, -1).T, np.tile(start(values), (243, 1)), atol=1e-5)
 
 
 def test_tiles_of_the_small_network_agree_with_the_whole_volume():
-    generator = TrainedGenerator(THIN, weights_of(shaken(Generator(THIN, voxel_map(2)))))
+    generator = trained(THIN, voxel_map(2))
     volume = np.random.default_rng(0).normal(1, 0.03, (2, 9, 141, 130))
     tiling = replace(THIN.tiling((9, 141, 130)), tile=(7, 104, 104))
     assert tiling.evaluations((9, 141, 130)) > 2

@@ -57,9 +57,9 @@ def test_a_checkpoint_is_plain_arrays_and_is_continued_only_by_its_own_training(
 
 
 def test_the_best_generator_is_kept_not_the_last(monkeypatch):
-    from planmaps.nets.gan_training import _Training
+    from planmaps.nets.gan_training import Training
 
-    learn, kept = _Training._learn, {}
+    learn, kept = Training._learn, {}
 
     def spoilt_at_the_end(self):
         if self.step < 4:
@@ -68,10 +68,10 @@ def test_the_best_generator_is_kept_not_the_last(monkeypatch):
         self.networks.generator.unet.exit.bias.data += 100
         return 0.0
 
-    monkeypatch.setattr(_Training, "_learn", spoilt_at_the_end)
+    monkeypatch.setattr(Training, "_learn", spoilt_at_the_end)
     trained = toy.train_toy(steps=4)
     assert trained.record["best_step"] < 4
-    assert same(trained.weights, kept)
+    assert same(trained.weights, kept | toy.DESIGN.arrays())
 
 
 def test_mixed_precision_learns_as_single_precision_does(whole):

@@ -6,8 +6,8 @@ import numpy as np
 
 from planmaps.dect.training_anatomy import RandomAnatomy
 from planmaps.nets.gan_design import Design
-from planmaps.nets.gan_options import GanOptions, Recipe
-from planmaps.nets.gan_training import Task, train
+from planmaps.nets.gan_options import GanOptions, Recipe, Task
+from planmaps.nets.gan_training import Training
 from planmaps.nets.voxel_map import VoxelMap
 from planmaps.progress import silent
 
@@ -16,12 +16,11 @@ TRUTH = CHANNELS @ [[-0.6, -0.4], [1.6, 1.4]]
 DESIGN = Design((4, 4, 8, 8), cubic=False, block_kernel=1, blocks=1, averaging=True)
 
 
-def train_toy(progress=silent, steps=8, batch=3, learning_rate=5e-3, data="toy", **options):
+def train_toy(progress=silent, steps=8, data="toy", **options):
     anatomy = RandomAnatomy(CHANNELS, TRUTH, np.eye(2) * 1e-4, 0.05)
     task = Task(anatomy, anatomy, VoxelMap.fit(CHANNELS, TRUTH), VoxelMap.fit(TRUTH, CHANNELS), 0.1, data)
-    return train(
-        task, Recipe(DESIGN, (2, 16, 16), batch, steps, learning_rate, 0.02, 0.3), GanOptions(**options), progress
-    )
+    recipe = Recipe(DESIGN, (2, 16, 16), 3, steps, 5e-3, momentum=0.5, unit=0.02, warm_up=0.3)
+    return Training(task, recipe, GanOptions(**options)).run(progress)
 
 
 if __name__ == "__main__":

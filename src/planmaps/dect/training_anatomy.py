@@ -30,6 +30,13 @@ def training_noise(values: np.ndarray, most: float, rng: np.random.Generator) ->
     return with_noise(values, most * max(0.0, rng.uniform(-1 / 3, 1)), rng)
 
 
+def density_changes(rng: np.random.Generator, shape: Shape, spacing_mm: Sequence[float]) -> np.ndarray:
+    """A factor of a few percent with a step in it. On labelled scans it stops a network snapping to the labels."""
+    field, slopes = _random_field(rng, shape, spacing_mm[::-1])
+    beyond = _step(field / (0.5 * np.linalg.norm(slopes, axis=0) + 1e-6))
+    return 1 + _DENSITY_SPREAD * (rng.normal() + rng.normal() * beyond)
+
+
 @dataclass(frozen=True)
 class RandomAnatomy:
     """A sampler of patches. All values add up by volume, so that mixing them is what a scanner's voxel does."""
@@ -45,11 +52,11 @@ class RandomAnatomy:
     def __call__(self, rng: np.random.Generator, shape: Shape) -> Patch:
         pixel_mm = _log_uniform(rng, _PIXEL_MM)
         spacing_mm = (_log_uniform(rng, _SLICE_MM), pixel_mm, pixel_mm)
-        blur_voxels = np.array([0.3, 1, 1]) * [1, *[rng.uniform(0.3, 0.9)] * 2]
+        blur_voxels = np.array([0.3, *[rng.uniform(0.3, 0.9)] * 2], np.float32)
         volume = self._tissue(rng, shape, spacing_mm)
         for _ in range(rng.integers(0, 5)):
             field, slopes = _random_field(rng, shape, spacing_mm)
-            width = np.sqrt(np.einsum("a,akji->kji", blur_voxels.astype(np.float32) ** 2, slopes**2)) + 1e-6
+            width = np.sqrt(np.einsum("a,akji->kji", blur_voxels**2, slopes**2)) + 1e-6
             level = rng.uniform(0, 0.6)
             share = _step((field - level) / width)
             if rng.random() < 0.35:
@@ -102,3 +109,13 @@ def _grain(rng: np.random.Generator, shape: tuple[int, ...], blur_voxels: float)
 
     grain = gaussian_filter(rng.standard_normal(shape, np.float32), blur_voxels, truncate=2.5, axes=(-2, -1))
     return grain / grain.std()
+
+
+def mixtures(channels: np.ndarray, rng: np.random.Generator, count: int = 20_000) -> np.ndarray:
+    """[n, channel]: voxels of one or two of these materials, at any density, with a little noise."""
+    level = channels[:, 1]
+    crowding = (np.abs(level[:, None] - level) < 0.05).sum(axis=1) ** 0.5  # most reference tissues are soft ones
+    first, second = channels[rng.choice(len(channels), (2, count), p=1 / crowding / np.sum(1 / crowding))]
+    share = rng.uniform(-0.5, 0.5, (count, 1)).clip(0)
+    mixed = (first + share * (second - first)) * rng.normal(1, _DENSITY_SPREAD, (count, 1))
+    return mixed + rng.normal(size=mixed.shape) * (0.003 + 0.005 * mixed)

@@ -1,12 +1,17 @@
 """The shape of a cycle-GAN's networks, and how far they see. Imports without torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 
-from planmaps.nets.tiles import Shape, Tiling
+import numpy as np
+
+from planmaps.nets.tiles import PAPER_TILING, Shape, Tiling
 
 LEVELS = 3
 SLICE_REACH = 2
 """How many slices to each side a network sees that never merges slices."""
+_REACH = 32
+_TILE_VOXELS = 5_000_000
 AVERAGING_PASSES = ((-1, 1), (-2, 1), (-3, 1), (-1, 2), (-2, 2))
 """The axis of each pass of the learned averaging, and how many voxels apart its partners are."""
 
@@ -21,10 +26,20 @@ class Design:
     """Whether every level works across slices. Otherwise slices are never merged, which suits any thickness."""
     block_kernel: int
     blocks: int = 6
+    detail: float = 0.01
+    """The size of the input's fine detail, such as its noise: 10 HU in a CT."""
     averaging: bool = False
     """Whether the U-Net steers an averaging of the input, ahead of the voxel map."""
     correction: float = 0.0
     """The most that the U-Net's tanh output may add to the voxel map's."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {f"design.{name}": np.array(value) for name, value in asdict(self).items()}
+
+    @classmethod
+    def stored_in(cls, arrays: Mapping[str, np.ndarray]) -> "Design":
+        widths, *rest = (arrays[f"design.{field.name}"].tolist() for field in fields(cls))
+        return cls(tuple(widths), *rest)
 
     @property
     def stride(self) -> Shape:
@@ -40,13 +55,13 @@ class Design:
         return (2**LEVELS if self.cubic else 1, 2**LEVELS, 2**LEVELS)
 
     def tiling(self, shape: Shape) -> Tiling:
-        """Large tiles that need about 1 GiB each (2 GiB at the paper's size).
+        """With 1x1x1 residual blocks, tiles of about 1 GiB whose margin covers all that a voxel depends on.
 
-        With 1x1x1 residual blocks and unmerged slices, the margin covers all that a voxel depends on, so the tiles
-        agree exactly. The cubic networks see further, faintly, and their tiles are blended.
+        The paper's blocks see across a whole patch, so they get tiles of the size that they learned on, blended.
         """
-        side, voxels = (192, 2_400_000) if self.cubic else (576, 5_000_000)
-        depth = voxels // (min(shape[1], side) * min(shape[2], side)) // self.multiple[0] * self.multiple[0]
-        if self.cubic:
-            return Tiling((depth, side, side), overlap=(16, 32, 32), margin=(4, 8, 8))
-        return Tiling((depth, side, side), overlap=(2 * SLICE_REACH, 64, 64), margin=(SLICE_REACH, 32, 32))
+        if self.block_kernel > 1:
+            return Tiling(PAPER_TILING.tile, overlap=(8, 16, 16), margin=(1, 2, 2))
+        side, slices = (256, _REACH) if self.cubic else (576, SLICE_REACH)
+        depth = max(_TILE_VOXELS // (min(shape[1], side) * min(shape[2], side)), 4 * slices)
+        depth -= depth % self.multiple[0]
+        return Tiling((depth, side, side), (2 * slices, 2 * _REACH, 2 * _REACH), (slices, _REACH, _REACH))

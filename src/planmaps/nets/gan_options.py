@@ -1,10 +1,15 @@
 """The cycle-GAN's options, which both jobs share, and the recipe that they select. Imports without torch."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from planmaps.io.output import PathText
 from planmaps.nets.gan_design import Design
+from planmaps.nets.patches import Sampler
 from planmaps.nets.tiles import PAPER_TILING, Shape
+from planmaps.nets.voxel_map import VoxelMap
 from planmaps.options import option
 
 
@@ -17,6 +22,8 @@ class Recipe:
     batch: int
     steps: int
     learning_rate: float
+    momentum: float
+    """Adam's first beta."""
     unit: float
     """The error that counts as 1 in the distances, which sets their weight against the adversarial term."""
     warm_up: float
@@ -29,9 +36,30 @@ PAPER_RECIPE = Recipe(
     batch=4,
     steps=50_000,
     learning_rate=2e-4,
+    momentum=0.5,
     unit=1.25,
     warm_up=0.0,
 )
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a job hands to the trainer."""
+
+    training: Sampler
+    validation: Sampler
+    """From other subjects than `training`."""
+    start: VoxelMap
+    inverse_start: VoxelMap
+    inverse_correction: float
+    data_digest: str
+    """Changes whenever the data does, so that a checkpoint is only ever continued on its own."""
+
+
+class Trained(NamedTuple):
+    weights: dict[str, np.ndarray]
+    """The generator's, at its best validation, with its design."""
+    record: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +77,9 @@ class GanOptions:
     adversarial_weight: float = option(1.0, "Weight of the discriminators' verdict; 0 leaves it out.", low=0, high=1000)
     gradient_weight: float = option(1.0, "Weight of the gradient difference within each distance.", low=0, high=1000)
     norm: float = option(1.5, "The power p of the mean p-norm distance.", low=1, high=2)
+    warm_up: bool = option(
+        True, "At the small size, spend most steps on the paired loss alone, at a quarter of the cost."
+    )
     precision: str = option(
         "auto",
         "Of the training arithmetic. auto: mixed on a GPU, single on a CPU.",
@@ -58,11 +89,17 @@ class GanOptions:
     checkpoints: PathText | None = field(default=None, compare=False)
     """A folder from which a killed training resumes. It is no option, as a model file holds no paths."""
 
-    def _recipe(self, small: Recipe) -> Recipe:
+    def recipe(self, small: Recipe) -> Recipe:
         recipe = small if self.size == "small" else PAPER_RECIPE
         return replace(
             recipe,
             steps=self.steps or recipe.steps,
             batch=self.batch or recipe.batch,
+            warm_up=recipe.warm_up * self.warm_up,
             learning_rate=self.learning_rate or recipe.learning_rate,
         )
+
+
+def reweighted(name: str, default: float) -> Any:
+    """One of these options, declared again with another default."""
+    return field(default=default, metadata=GanOptions.__dataclass_fields__[name].metadata)

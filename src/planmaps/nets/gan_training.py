@@ -1,7 +1,7 @@
 """Training a cycle-GAN. The result follows from the data, the options and the seed, however often it was resumed."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -11,46 +11,21 @@ from planmaps.errors import PlanmapsError
 from planmaps.io.modelfile import ModelFile
 from planmaps.nets.checkpoints import Checkpoint, load_optimiser, optimiser_arrays
 from planmaps.nets.gan_losses import CycleNetworks
-from planmaps.nets.gan_options import GanOptions, Recipe
-from planmaps.nets.patches import Sampler, draw
+from planmaps.nets.gan_options import GanOptions, Recipe, Task, Trained
+from planmaps.nets.patches import draw
 from planmaps.nets.runtime import load_weights, seeded, weights_of
 from planmaps.nets.team import Team
-from planmaps.nets.voxel_map import VoxelMap
 from planmaps.options import options_of
 from planmaps.progress import Progress
 
 _VALIDATION_PATCHES = 32
-_VALIDATIONS, _LONGEST_INTERVAL = 20, 500
+_VALIDATIONS, _LONGEST_INTERVAL = 10, 500
 _RISE = 0.05  # the share of the steps over which the learning rate rises
 _LARGEST_GRADIENT = 5.0
+_COLLAPSE = 2.0  # a training that ends this much worse than it began has failed, whatever its best was
 
 
-@dataclass(frozen=True)
-class Task:
-    """What a job hands to the trainer."""
-
-    training: Sampler
-    validation: Sampler
-    """From other subjects than `training`."""
-    start: VoxelMap
-    inverse_start: VoxelMap
-    inverse_correction: float
-    data_digest: str
-    """Changes whenever the data does, so that a checkpoint is only ever continued on its own."""
-
-
-@dataclass(frozen=True)
-class Trained:
-    weights: dict[str, np.ndarray]
-    """The generator's, at its best validation."""
-    record: dict[str, Any]
-
-
-def train(task: Task, recipe: Recipe, options: GanOptions, progress: Progress) -> Trained:
-    return _Training(task, recipe, options).run(progress)
-
-
-class _Training:
+class Training:
     def __init__(self, task: Task, recipe: Recipe, options: GanOptions) -> None:
         self.task, self.recipe, self.options, self.team = task, recipe, options, Team()
         if recipe.batch < self.team.size:
@@ -59,7 +34,7 @@ class _Training:
         with seeded(options.seed):
             self.networks = CycleNetworks(recipe.design, task.start, inverse_design, task.inverse_start)
         self.networks.to(self.team.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-        self.optimiser = torch.optim.Adam(self.networks.parameters(), betas=(0.5, 0.999), foreach=True)
+        self.optimiser = torch.optim.Adam(self.networks.parameters(), betas=(recipe.momentum, 0.999), foreach=True)
 
         kind = self.team.device.type
         self.mixed = options.precision == "mixed" or (options.precision == "auto" and kind == "cuda")
@@ -89,9 +64,11 @@ class _Training:
                 recent = []
                 if self.team.rank == 0:
                     checkpoint.write(*self._state())
+        if self.curve[-1]["validation"] > _COLLAPSE * self.curve[0]["validation"]:
+            raise self._diverged()
         best_step = min(self.curve, key=lambda row: row["validation"])["step"]
         where = {"device": self.team.device.type, "processes": self.team.size, "mixed_precision": self.mixed}
-        return Trained(self.best, {"loss": self.curve, "best_step": best_step, **where})
+        return Trained(self.best | self.recipe.design.arrays(), {"loss": self.curve, "best_step": best_step, **where})
 
     def _learn(self) -> float:
         """One step of all four networks. Returns the paired loss."""
@@ -125,10 +102,14 @@ class _Training:
                 losses.append(float(self.networks.losses(batch, self.options, self.recipe.unit, True).paired))
         loss = float(np.mean(losses))
         if not math.isfinite(loss + (training_loss or 0)):
-            raise PlanmapsError(f"The training diverged at step {self.step}. Lower the option learning_rate.")
+            raise self._diverged()
         if all(loss < row["validation"] for row in self.curve):
             self.best = weights_of(self.networks.generator)
         self.curve.append({"step": self.step, "training": training_loss, "validation": loss})
+
+    def _diverged(self) -> PlanmapsError:
+        rate = self.recipe.learning_rate
+        return PlanmapsError(f"The training had diverged by step {self.step}. Set learning_rate below {rate:g}.")
 
     def _identity(self) -> ModelFile:
         """All that the result depends on."""

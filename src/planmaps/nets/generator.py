@@ -18,6 +18,7 @@ from planmaps.nets.voxel_map import VoxelMap
 from planmaps.progress import Progress, silent
 
 _MOST_SHARED = 1 / 3  # with two neighbours, the plain mean of three
+_GENTLE = 3.0  # a tanh that saturates early in a training never recovers
 _FIRST_SENSITIVITY, _SENSITIVITY_RANGE = 7.0, 6.0
 """In natural logarithms: untrained, differences of 30 HU stop the averaging; those of 600 HU always do."""
 
@@ -28,7 +29,7 @@ def average(image: Tensor, steering: Tensor) -> Tensor:
     What one voxel gains, its partner loses, and each result lies between values that were measured. So the sum
     of every channel is kept, a uniform region stays as it is, and nothing can appear that the scan doesn't hold.
     """
-    sensitivities = torch.exp(_FIRST_SENSITIVITY + _SENSITIVITY_RANGE * torch.tanh(steering / 3))
+    sensitivities = torch.exp(_FIRST_SENSITIVITY + _SENSITIVITY_RANGE * torch.tanh(steering / _GENTLE))
     for (axis, apart), sensitivity in zip(AVERAGING_PASSES, sensitivities.split(1, dim=1), strict=True):
         pairs = image.shape[axis] - apart
         if pairs <= 0:
@@ -60,7 +61,9 @@ class Generator(nn.Module):
         # Half precision has three digits: enough to steer, too few for an RSP.
         with torch.autocast(image.device.type, enabled=False):
             result = self._voxel_map(average(image, steering) if self.design.averaging else image)
-            return result + self.design.correction * correction.tanh() if self.design.correction else result
+            if self.design.correction:
+                result = result + self.design.correction * torch.tanh(correction / _GENTLE)
+        return result
 
     def _voxel_map(self, image: Tensor) -> Tensor:
         linear, offset, normals, knots, bends = map(self.get_buffer, VoxelMap.__dataclass_fields__)
@@ -74,16 +77,16 @@ class Generator(nn.Module):
 class TrainedGenerator:
     """A generator with its weights, for arrays [channel, k, j, i] of any size."""
 
-    def __init__(self, design: Design, weights: Mapping[str, np.ndarray]) -> None:
-        self._device = device()
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.design, self._device = Design.stored_in(weights), device()
         with seeded(0):
-            self._generator = Generator(design, VoxelMap.stored_in(weights))
+            self._generator = Generator(self.design, VoxelMap.stored_in(weights))
         load_weights(self._generator, weights)
         self._generator.to(self._device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def __call__(self, volume: np.ndarray, tiling: Tiling | None = None, progress: Progress = silent) -> np.ndarray:
         _, depth, height, width = volume.shape
-        return (tiling or self._generator.design.tiling((depth, height, width))).apply(self._tile, volume, progress)
+        return (tiling or self.design.tiling((depth, height, width))).apply(self._tile, volume, progress)
 
     def _tile(self, tile: np.ndarray) -> np.ndarray:
         with torch.inference_mode():

@@ -1,7 +1,8 @@
 """Training patches, cut from aligned volumes with flips, rotation, scaling and rigid warps. Imports without torch."""
 
+import hashlib
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from planmaps.nets.tiles import Shape
 
 T = TypeVar("T")
 _MOST_CENTRES = 20_000
+_SAMPLED_PATCHES = 200
 _HELD_OUT_SHARE = 0.15
 
 
@@ -59,10 +61,11 @@ class Pair:
 
     def __init__(self, source: np.ndarray, target: np.ndarray, body: np.ndarray, spacing_mm: Sequence[float]) -> None:
         """Patches are centred in `body`, which must not be empty."""
-        self.spacing_mm, self._sources = spacing_mm, len(source)
+        self.spacing_mm = spacing_mm
         with tempfile.TemporaryFile() as file:
             self._voxels = np.memmap(file, np.float32, "w+", shape=(len(source) + len(target), *body.shape))
-        self._voxels[: len(source)], self._voxels[len(source) :] = source, target
+        self.source, self.target = np.split(self._voxels, [len(source)])
+        self.source[:], self.target[:] = source, target
         inside = np.flatnonzero(body)
         chosen = np.random.default_rng(0).choice(inside, min(len(inside), _MOST_CENTRES), replace=False)
         self._centres = np.column_stack(np.unravel_index(chosen, body.shape))
@@ -75,7 +78,29 @@ class Pair:
         corner = rng.choice(self._centres) - steps @ (np.array(shape) // 2)
         order = 0 if np.array_equal(np.abs(steps), np.eye(3)) else 1
         patch = np.stack([affine_transform(v, steps, corner, shape, order=order, mode="mirror") for v in self._voxels])
-        return patch[: self._sources], patch[self._sources :]
+        return patch[: len(self.source)], patch[len(self.source) :]
+
+
+def digest_of(pairs: Iterable[Pair]) -> str:
+    digest = hashlib.sha256()
+    for pair in pairs:
+        digest.update(pair.source.data)
+        digest.update(pair.target.data)
+    return digest.hexdigest()
+
+
+def voxel_samples(sampler: Sampler, shape: Shape, seed: int, blur_voxels: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """Source and target as [n, channel], to fit a voxel map on. A blur keeps noise from flattening that fit."""
+    from scipy.ndimage import gaussian_filter
+
+    batch = draw(sampler, (min(shape[0], 2), shape[1], shape[2]), [(seed, 0, n, 1) for n in range(_SAMPLED_PATCHES)])
+    both = gaussian_filter(np.concatenate([batch.source, batch.target], 1), blur_voxels, truncate=2, axes=(-2, -1))
+    rows = np.moveaxis(both, 1, -1).reshape(-1, both.shape[1])
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    if len(rows) < _SAMPLED_PATCHES:
+        raise PlanmapsError("The references cover too little of the scans to train on.")
+    source, target = np.split(rows[:: max(1, len(rows) // _MOST_CENTRES) | 1], [batch.source.shape[1]], axis=1)
+    return source, target
 
 
 def split_subjects(subjects: Sequence[T], seed: int) -> tuple[list[T], list[T]]:

@@ -14,18 +14,18 @@ from planmaps.nets.gan_design import Design
 from planmaps.nets.tiles import Shape
 
 _SLOPE = 0.2
-_FINE_DETAIL = 0.01  # about 10 HU
+_BRANCH_SCALE = 0.1  # without normalisation, six blocks at full strength can run away
 _CACHED_VOXELS = 2**17
 
 
-def _features(image: Tensor) -> Tensor:
+def _features(image: Tensor, design: Design) -> Tensor:
     """Each channel, its fine detail, and the size of that detail.
 
     Noise is a hundredth of the signal. Shown at its own scale, it is learned in hundreds of steps.
     """
     padded = functional.pad(image, (1, 1, 1, 1, 0, 0), mode="replicate")
     around = padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:] + padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1]
-    detail = (image - around / 4) / _FINE_DETAIL
+    detail = (image - around / 4) / design.detail
     size = torch.log(1 + detail.abs())
     features = torch.cat([image - 1, size.copysign(detail) / 2, size - 1], 1)
     return features.contiguous(memory_format=torch.channels_last_3d)
@@ -46,12 +46,13 @@ def _silence(layer: nn.Module) -> None:
 class ResidualBlock(nn.Module):
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
-        self.first = _convolution(width, width, (kernel, kernel, kernel))
-        self.second = nn.Conv3d(width, width, kernel, padding=kernel // 2)
+        # A patch is only a few voxels across here. Padded with zeros, the blocks would come to rely on its edges.
+        self.first = nn.Conv3d(width, width, kernel, padding=kernel // 2, padding_mode="replicate")
+        self.second = nn.Conv3d(width, width, kernel, padding=kernel // 2, padding_mode="replicate")
         _silence(self.second)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x))
+        return x + _BRANCH_SCALE * self.second(functional.leaky_relu(self.first(x), _SLOPE))
 
 
 class AttentionGate(nn.Module):
@@ -86,7 +87,7 @@ class UNet(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, design: Design) -> None:
         super().__init__()
-        widths, self.multiple, self.cubic = design.widths, design.multiple, design.cubic
+        widths, self.design = design.widths, design
         self.entry = _convolution(3 * inputs, widths[0], (3, 3, 3))
         descents = [_convolution(above, width, design.kernel, design.stride) for above, width in pairwise(widths)]
         for descent, width in zip(descents[:-1], widths[1:-1], strict=True):
@@ -99,9 +100,10 @@ class UNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         depth, height, width = image.shape[2:]
-        more = [-side % multiple for side, multiple in zip(image.shape[2:], self.multiple, strict=True)]
-        x = self.entry(_features(functional.pad(image, (0, more[2], 0, more[1], 0, more[0]), mode="replicate")))
-        if self.cubic:
+        more = [-side % multiple for side, multiple in zip(image.shape[2:], self.design.multiple, strict=True)]
+        padded = functional.pad(image, (0, more[2], 0, more[1], 0, more[0]), mode="replicate")
+        x = self.entry(_features(padded, self.design))
+        if self.design.cubic:
             x = self._levels(x)
         else:  # from here on slices are independent, and a few at a time stay in the processor's cache
             slices = x.movedim(1, -1).flatten(0, 1).unsqueeze(1).movedim(-1, 1)
@@ -126,11 +128,11 @@ class Discriminator(nn.Module):
 
     def __init__(self, inputs: int, design: Design) -> None:
         super().__init__()
-        widths = (3 * inputs, *design.widths[:-1])
+        widths, self.design = (3 * inputs, *design.widths[:-1]), design
         self.layers = nn.Sequential(
             *(_convolution(before, after, (3, 3, 3), design.stride) for before, after in pairwise(widths)),
             nn.Conv3d(widths[-1], 1, design.kernel, padding="same"),
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.layers(_features(image)).float()
+        return self.layers(_features(image, self.design)).float()

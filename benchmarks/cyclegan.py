@@ -1,0 +1,195 @@
+"""The cycle-GAN on dual-energy CT: python benchmarks/cyclegan.py [PART ...] [--checkpoints DIR]
+
+With a checkpoint folder, a second run trains nothing again.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+from harness import print_table, real_data
+
+import planmaps
+from planmaps.dect.calibration import Calibration
+from planmaps.dect.cyclegan_estimator import additive
+from planmaps.dect.inserts import read_inserts
+from planmaps.dect.scan import DectScan
+from planmaps.dect.training_anatomy import with_noise
+from planmaps.nets.tiles import PAPER_TILING
+from planmaps.physics.materials import TISSUES
+from planmaps.physics.stopping import Protons
+from planmaps.simulate.body import Canvas, centred_grid
+from planmaps.simulate.people import patient
+from planmaps.simulate.scanner import Scanner, simulate_scan
+from planmaps.studies.cyclegan import WHOLE, Scoring, baseline, noise_study, noisy, phantom_subject
+from planmaps.studies.cyclegan_simulated import SPACING_MM, simulated_calibration, simulated_heads, simulated_subject
+
+PROTONS = Protons()
+PAPER_VOXEL_MM = (0.98, 0.98, 1.5)
+ABLATION_STEPS = 250
+
+
+def cyclegan(**settings):
+    return replace(planmaps.method("dect", "cyclegan", **settings), checkpoints=ARGS.checkpoints)
+
+
+@cache
+def real_phantom():
+    folder = real_data("dect-gammex/head")
+    scan, inserts = DectScan(low=folder / "070kVp", high=folder / "140kVp"), read_inserts(folder / "inserts.csv")
+    return scan, inserts, Calibration.measure(scan, inserts)
+
+
+@cache
+def simulated_model(phantom):
+    return cyclegan().fit(simulated_calibration(phantom))
+
+
+@cache
+def insert_slices():
+    """The real phantom as a subject, cut down to the slices around its regions."""
+    scan, inserts, _ = real_phantom()
+    used = np.concatenate([insert.voxels(scan.grid)[:, 0] for insert in inserts])
+    first, stop = int(used.min()) - 2, int(used.max()) + 3
+    channels = {name: series.image()[:, :, first:stop] for name, series in scan.channels.items()}
+    return phantom_subject("Gammex", DectScan(**channels), inserts, PROTONS)
+
+
+def in_inserts(rows, **selection):
+    """The voxels' RMS error and the worst mean errors, in percent."""
+    rows = [row for row in rows if row["region"] != WHOLE and selection.items() <= row.items()]
+    worst = {
+        key: max(abs(row["me_percent"]) for row in rows if row["region"].startswith("LN") == lung)
+        for key, lung in (("worst mean", False), ("worst lung mean", True))
+    }
+    return {"voxel RMS": float(np.sqrt(np.mean([row["nrmse_percent"] ** 2 for row in rows]))), **worst}
+
+
+def gammex():
+    calibration, start = real_phantom()[2], time.process_time()
+    models = {"cyclegan": cyclegan().fit(calibration)}
+    print(f"Training: {time.process_time() - start:.0f} s of CPU time")
+    models |= baseline([calibration], PROTONS) | {"tissue": planmaps.method("dect", "tissue").fit(calibration)}
+    scoring = Scoring()
+    rows = noise_study([insert_slices()], models, scoring).rows
+    table = [
+        {"method": name, "noise": level} | in_inserts(rows, method=name, noise_percent=level)
+        for name, level in product(models, scoring.noise_percent)
+    ]
+    print_table("Real Gammex scan, errors of RSP in the inserts (%)", table)
+    mapped = {
+        row["region"]: row["me_percent"] for row in rows if (row["method"], row["noise_percent"]) == ("cyclegan", 0)
+    }
+    table = [
+        {"insert": row["insert"], "in the map": mapped[row["insert"]], "held out": row["rsp_error_percent"]}
+        for row in models["cyclegan"].validation
+    ]
+    print_table("Mean error with no added noise (%)", table)
+
+
+def patients():
+    for phantom, sites in (("gammex-1472", ("head", "head")), ("gammex-1472-body", ("thorax", "pelvis"))):
+        bodies = [patient(site, seed=100 + n, spacing_mm=SPACING_MM) for n, site in enumerate(sites)]
+        subjects = [simulated_subject(body, PROTONS, seed=n) for n, body in enumerate(bodies)]
+        models, table = {"cyclegan": simulated_model(phantom)}, {}
+        for scoring in (Scoring([0, 5], erosion_mm=SPACING_MM[0]), Scoring([0])):
+            for row in noise_study(subjects, models, scoring).rows:
+                cells = table.setdefault(row["region"], {"material": row["region"]})
+                column = f"{'inside' if scoring.erosion_mm else 'with edges'}, {row['noise_percent']:g} % noise"
+                cells[column] = max(cells.get(column, 0.0), row["me_percent"], key=abs)
+        print_table(f"Simulated patients ({', '.join(sites)}): the worse mean error (%)", list(table.values()))
+
+
+def details():
+    """Eight of each object in a cylinder of muscle, against what the voxel map alone makes of a scan free of noise."""
+    muscle = TISSUES["muscle skeletal 2"]
+    materials = {"muscle": muscle, "step": muscle.at_density(1.03 * muscle.density_g_cm3)}
+    canvas = Canvas(
+        centred_grid((200, 200, 24), PAPER_VOXEL_MM, None),
+        materials | {"bone": TISSUES["cortical bone"]},
+        np.eye(3),
+        (0, 0, 0),
+    )
+    canvas.cylinder("muscle", (0, 0, 0), (90, 90, 99))
+    canvas.cylinder("step", (0, 0, 0), (25, 25, 99))
+    for n, angle in enumerate(np.arange(16) * np.pi / 8):
+        canvas.ellipsoid("bone" if n % 2 else "air", (70 * np.cos(angle), 70 * np.sin(angle), 0.3), (2.5, 2.5, 2.5))
+    body = canvas.body("details")
+    radius_mm = np.hypot(*body.grid.points_mm(np.indices(body.grid.size).T)[..., :2].transpose(3, 0, 1, 2))
+    regions = {"bone": body.mask("bone"), "bubble": body.mask("air") & (radius_mm < 80), "step": radius_mm < 22}
+    regions["step, within 3 mm"] = body.mask("step") & (radius_mm >= 22)
+    plain = (radius_mm > 30) & (radius_mm < 60)
+
+    def contrasts(rsp):
+        return np.array([rsp[region].mean() - rsp[plain].mean() for region in regions.values()])
+
+    labelled = [
+        replace(head, rsp=None, density=None, labels=None, materials="seven-materials")
+        for head in simulated_heads(3, PROTONS)
+    ]
+    models = {"calibration": simulated_model("gammex-1472"), "seven-material labels": cyclegan().fit_cohort(labelled)}
+    perfect = DectScan(**simulate_scan(body, Scanner(noise=False))).slab(0, body.grid.size[2])
+    scanned = contrasts(models["calibration"].sizes[0].estimator.voxelwise(perfect)[0])
+    table = [
+        {"trained from": "(the scan, of the true contrast)"}
+        | dict(zip(regions, 100 * scanned / contrasts(body.rsp().slab(0, body.grid.size[2])), strict=True))
+    ]
+    for (name, model), level in product(models.items(), (0, 5)):
+        rsp = model.apply(noisy(DectScan(**simulate_scan(body)), level)).series["rsp"].slab(0, body.grid.size[2])
+        kept = dict(zip(regions, 100 * contrasts(rsp) / scanned, strict=True))
+        table.append({"trained from": name, "noise": level, **kept, "SD in muscle": 100 * float(rsp[plain].std())})
+    print_table(
+        "Contrast kept, in percent of the scan's own",
+        [{k: v.item() if isinstance(v, np.generic) else v for k, v in row.items()} for row in table],
+        1,
+    )
+
+
+def speed():
+    """Every window of the paper's stride costs the same, so 108 of them are timed and the rest are counted."""
+    generator = simulated_model("gammex-1472-body").sizes[0].estimator.generator
+    body = patient("thorax", seed=100, spacing_mm=PAPER_VOXEL_MM, size=(176, 176, 52))
+    clean = additive(DectScan(**simulate_scan(body)).slab(0, 52), ("low", "high"))
+    part = with_noise(clean, 0.05, np.random.default_rng(0))
+    whole = np.tile(part, (1, 3, 3, 3))[:, :122, :512, :512]
+    generator(part[:, :32, :96, :96])
+    table = []
+    for name, tiling in (("paper", PAPER_TILING), ("ours", generator.design.tiling(whole.shape[1:]))):
+        timed, start = part if name == "paper" else whole, time.process_time()
+        made = generator(timed, tiling)[0, :52, :176, :176]
+        per_voxel = (time.process_time() - start) / (tiling.evaluations(timed.shape[1:]) * timed[0].size)
+        evaluations, error = tiling.evaluations(whole.shape[1:]), (made - body.rsp().slab(0, 52))[8:-8, 32:-32, 32:-32]
+        seconds, rms = per_voxel * evaluations * whole[0].size, float(np.sqrt(np.mean(error**2)))
+        table.append({"tiles": name, "evaluations": evaluations, "CPU s": seconds, "RMS error of RSP": rms})
+    print_table("A scan of 512 x 512 x 122 voxels with 5 % noise", table, 5)
+    print(f"Ratio: {table[0]['CPU s'] / table[1]['CPU s']:.0f}")
+
+
+def ablation():
+    """The same steps and patches for each, and no warm-up, so that every term acts from the first step."""
+    terms = {"paired alone": (0, 0), "+ cycle": (10, 0), "+ adversarial": (0, 1), "+ both": (10, 1)}
+    table = []
+    for output, name in [*product(["averaged"], terms), ("direct", "paired alone"), ("direct", "+ both")]:
+        weights = dict(zip(("cycle_weight", "adversarial_weight"), terms[name], strict=True))
+        start = time.process_time()
+        model = cyclegan(output=output, steps=ABLATION_STEPS, warm_up=False, **weights).fit(real_phantom()[2])
+        row = {"output": output, "terms": name, "CPU s": time.process_time() - start}
+        row["validation loss"] = min(each["validation"] for each in model.sizes[0].details["loss"])
+        rows = noise_study([insert_slices()], {"cyclegan": model}, Scoring([0, 5])).rows
+        table.append(
+            row | in_inserts(rows, noise_percent=0) | {"RMS at 5 %": in_inserts(rows, noise_percent=5)["voxel RMS"]}
+        )
+    print_table(f"Ablation, {ABLATION_STEPS} steps; errors on the real Gammex scan (%)", table, 3)
+
+
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (gammex, patients, details, speed, ablation)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--checkpoints", metavar="DIR")
+    ARGS = parser.parse_args()
+    for chosen in ARGS.parts or PARTS:
+        PARTS[chosen]()
