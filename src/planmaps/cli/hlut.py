@@ -3,7 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
-from planmaps.cli import common
+from planmaps.cli import common, dect_channels
+from planmaps.cli.range import add_protons, protons
 
 
 def register(commands: Any) -> None:
@@ -12,10 +13,8 @@ def register(commands: Any) -> None:
 
     parser = common.add_command(jobs, "fit", fit, "fit a table to the inserts in a scan of a calibration phantom")
     parser.add_argument("ct", metavar="CT", help="the scan, with the protocol that the table is for")
-    inserts = parser.add_mutually_exclusive_group(required=True)
-    inserts.add_argument("--phantom", metavar="NAME", help="a built-in phantom, such as gammex-1472")
-    inserts.add_argument("--inserts", metavar="CSV", help="a table of the inserts")
-    parser.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="energy_mev or i_values")
+    dect_channels.add_inserts(parser)
+    add_protons(parser)
     common.add_output(parser, "TABLE")
 
     parser = common.add_command(jobs, "check", check, "read a table, and show it or say what is wrong with it")
@@ -28,15 +27,12 @@ def register(commands: Any) -> None:
 
 
 def fit(args: Namespace) -> None:
-    from planmaps.cli.range import protons
     from planmaps.dect.calibration import Calibration
-    from planmaps.dect.find import find_inserts
-    from planmaps.dect.inserts import read_inserts
     from planmaps.dect.scan import DectScan
     from planmaps.evaluate.hlut import Hlut, held_out_rows
 
     scan = DectScan(high=args.ct)
-    inserts = read_inserts(args.inserts) if args.inserts else find_inserts(scan, args.phantom)
+    (inserts,) = dect_channels.inserts(args, [scan])
     calibration = Calibration.measure(scan, inserts)
     hu, rsp = calibration.means["high"], calibration.rsp(protons(args))
     table, rows = Hlut.fit(hu, rsp), held_out_rows([insert.name for insert in inserts], hu, rsp)
@@ -59,7 +55,7 @@ def apply(args: Namespace) -> None:
 
     table = Hlut.load(args.hlut) if args.hlut else None
     series = rsp_series(args.ct, table)
-    with map_sink(series.grid, {"rsp": "rsp"}, common.output(args)) as sink:
+    with map_sink(series.grid, {"rsp": "rsp"}, common.output(args), source=series.acquisition) as sink:
         sink.write("rsp", 0, series.read(0, series.grid.size[2]))
         sink.provenance.update(method="hlut", table=table and table.rows(), warnings=list(series.notes))
     common.show(args, sink.provenance, f"Wrote the RSP map to {args.output}.")

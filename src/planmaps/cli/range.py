@@ -32,6 +32,10 @@ def register(commands: Any) -> None:
     parser.add_argument("--thickness", type=float, required=True, metavar="MM")
     parser.add_argument("--in-water", action="store_true", help="the slab displaced water, not air")
     parser.add_argument("--material", metavar="NAME", help="a built-in composition, to get the density")
+    add_protons(parser)
+
+
+def add_protons(parser: ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="energy_mev or i_values")
 
 

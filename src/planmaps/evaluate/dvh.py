@@ -135,10 +135,10 @@ def _problems(name: str, dvh: Dvh | None, outside_cc: float) -> list[str]:
         return [f"{name} is empty: it has no closed contour or voxel."]
     if dvh is None:
         return [f"{name} lies wholly outside the dose grid."]
-    share = 100 * outside_cc / (outside_cc + dvh.volume_cc)
-    return [f"{name} has {outside_cc:.3g} cc ({share:.2g} %) outside the dose grid, left out of its figures."] * (
-        share > 0
-    )
+    if not outside_cc:
+        return []
+    share = outside_cc / (outside_cc + dvh.volume_cc)
+    return [f"{name} has {outside_cc:.2f} cc ({share:.1%}) outside the dose grid, left out of its figures."]
 
 
 def _histogram(dose: Dose, image: sitk.Image, structure: Structure) -> tuple[Dvh | None, float]:

@@ -96,11 +96,7 @@ class Hlut:
             raise PlanmapsError("A look-up table needs at least two inserts, each with a CT number and an RSP.")
         lung, fat, soft, bone = (points[np.digitize(points[:, 0], _GROUP_LIMITS_HU) == group] for group in range(4))
         soft_line = _line(np.vstack([[AIR_HU, AIR_RSP], [0.0, 1.0], lung, soft]), 0.001)
-        fat_line = _line(fat, soft_line[0]) if len(fat) else soft_line
-        bone_line = soft_line
-        if len(bone):
-            rise = bone.mean(axis=0) - [_SOFT_HU[1], np.polyval(soft_line, _SOFT_HU[1])]
-            bone_line = _line(bone, rise[1] / rise[0])
+        fat_line, bone_line = _branch(fat, soft_line, _SOFT_HU[0]), _branch(bone, soft_line, _SOFT_HU[1])
         bone_hu = (_BONE_HU[0], max(_BONE_HU[1], float(np.ceil(points[:, 0].max()))))
         stretches = [(_LUNG_HU, soft_line), (_FAT_HU, fat_line), (_SOFT_HU, soft_line), (bone_hu, bone_line)]
         knots_hu = [-1024.0, AIR_HU, *(end for ends, _ in stretches for end in ends)]
@@ -116,6 +112,14 @@ def held_out_rows(names: Sequence[str], hu: np.ndarray, rsp: np.ndarray) -> list
         error = 100 * (float(Hlut.fit(hu[others], rsp[others])(own_hu)) / own_rsp - 1) if others.sum() > 1 else None
         rows.append({"insert": name, "hu": own_hu, "rsp": own_rsp, "held_out_error_percent": error})
     return rows
+
+
+def _branch(points: np.ndarray, trunk: tuple[float, float], fork_hu: float) -> tuple[float, float]:
+    """The line of a group beside soft tissue. With a single insert, it points back to where the two meet."""
+    if not len(points):
+        return trunk
+    run, rise = points.mean(axis=0) - [fork_hu, np.polyval(trunk, fork_hu)]
+    return _line(points, float(np.clip(rise / run, 0, trunk[0])))
 
 
 def _line(points: np.ndarray, expected_slope: float) -> tuple[float, float]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.stopping_map import Table, rsp_series
+from planmaps.io.acquisition import Acquisition
 from planmaps.io.grid import Grid
 from planmaps.io.resample import resampled
 from planmaps.io.rt_objects import refuse_other_frame
@@ -19,9 +20,9 @@ TISSUE_RSP = 0.1
 @dataclass(frozen=True, eq=False)
 class MapPair:
     name: str
-    """The reference's, as are the grid and the frame."""
+    """The reference's, as are the grid and the acquisition record."""
     grid: Grid
-    frame_of_reference_uid: str | None
+    acquisition: Acquisition
     rsp: np.ndarray
     reference: np.ndarray
     """`rsp` itself where no reference was given."""
@@ -37,7 +38,7 @@ class MapPair:
         grid, warnings = base.grid, list(dict.fromkeys(series.notes + base.notes))
         voxels = base.read(0, grid.size[2])
         rsp = voxels if reference is None else _aligned(series, base, warnings)
-        pair = cls(base.name, grid, base.acquisition.frame_of_reference_uid, rsp, voxels, tuple(warnings))
+        pair = cls(base.name, grid, base.acquisition, rsp, voxels, tuple(warnings))
         if body is None:
             return pair
         inside = pair.mask(body)
@@ -45,7 +46,7 @@ class MapPair:
         return replace(pair, reference=voxels, rsp=voxels if reference is None else rsp * inside)
 
     def refuse_other_frame(self, what: str, frame_uid: str | None) -> None:
-        refuse_other_frame(what, frame_uid, self.name, self.frame_of_reference_uid)
+        refuse_other_frame(what, frame_uid, self.name, self.acquisition.frame_of_reference_uid)
 
     def mask(self, structure: Structure) -> np.ndarray:
         self.refuse_other_frame(structure.name, structure.frame_of_reference_uid)

@@ -16,6 +16,7 @@ from pyRadPlan.cst import create_voi
 from pyRadPlan.ct import default_hlut
 from pyRadPlan.io.dicom import DicomImporter
 from pyRadPlan.optimization.objectives import SquaredDeviation, SquaredOverdosing
+from scipy.ndimage import binary_dilation
 
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.hlut import MAX_RSP
@@ -55,11 +56,12 @@ class Patient:
         table = _table()
         return pyRadPlan.validate_ct(cube_hu=self.grid.image(np.interp(rsp, table[:, 1], table[:, 0])))
 
-    def structures(self, ct: Any) -> Any:
-        """With objectives for a target dose of 1 Gy."""
+    def structures(self, ct: Any, margin_voxels: int = 1) -> Any:
+        """With objectives for 1 Gy in the target and a margin, without which its rim would stay cold."""
+        planned = binary_dilation(self.target, iterations=margin_voxels, mask=self.body)
         roles = {
-            "TARGET": (self.target, SquaredDeviation(priority=1000.0, d_ref=1.0)),
-            "EXTERNAL": (self.body, SquaredOverdosing(priority=100.0, d_max=0.5)),
+            "TARGET": (planned, SquaredDeviation(priority=1000.0, d_ref=1.0)),
+            "EXTERNAL": (self.body, SquaredOverdosing(priority=30.0, d_max=0.5)),
         }
         vois = [
             create_voi(
@@ -96,7 +98,8 @@ class Plan:
         }
         settings.prop_opt = {"solver": {"name": "scipy", "allow_keyboard_cancel": False}, "max_iter": _ITERATIONS}
         structures = patient.structures(ct)
-        steering = pyRadPlan.generate_stf(ct, structures, _for_dose(settings, ct))
+        # Beamlets reach beyond what is planned for, or the distal edge would fall short.
+        steering = pyRadPlan.generate_stf(ct, patient.structures(ct, margin_voxels=2), _for_dose(settings, ct))
         influence = pyRadPlan.calc_dose_influence(ct, structures, steering, settings)
         weights = pyRadPlan.fluence_optimization(ct, structures, steering, influence, settings).fluence
         return cls(patient, settings, steering, weights)

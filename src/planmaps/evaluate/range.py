@@ -49,12 +49,13 @@ def beam_ranges(
     body: Structure | None = None,
     flags: Volume | None = None,
     output: Output | PathText | None = None,
+    maps: bool = True,
     progress: Progress = silent,
 ) -> BeamRanges:
     """WET maps of `volume`, and their differences from those of `reference`, on whose grid all then lies.
 
     The figures are over the `target` or, without one, all tissue that the beam can reach. With a `body`, whatever lies
-    outside it (couch, mask) counts as vacuum.
+    outside it (couch, mask) counts as vacuum. With `maps=False` only the figures are kept.
     """
     if not beams:
         raise PlanmapsError("Give at least one beam.")
@@ -64,14 +65,14 @@ def beam_ranges(
     in_target = None if target is None else pair.mask(target)
     flag_bits = None if flags is None else _flag_bits(flags, pair.grid)
     kinds = ["wet"] if reference is None else ["wet", "wet-difference", "wet-difference-percent"]
-    quantities = {f"{kind}-{number}": kind for number in range(1, len(beams) + 1) for kind in kinds}
+    quantities = {f"{kind}-{number}": kind for number in range(1, len(beams) + 1) for kind in kinds if maps}
     rows, warnings = [], list(pair.warnings)
-    with map_sink(pair.grid, quantities, output) as sink:
+    with map_sink(pair.grid, quantities, output, source=pair.acquisition) as sink:
         for number, beam in enumerate(beams, 1):
             progress((number - 1) / len(beams), f"Tracing beam {number}")
-            row, maps = _one_beam(pair, beam, in_target, flag_bits, warnings)
+            row, volumes = _one_beam(pair, beam, in_target, flag_bits, warnings)
             rows.append({"beam": beam.name, "over": target.name if target else "tissue in reach", **row})
-            for kind, voxels in zip(kinds, maps, strict=True):
+            for kind, voxels in zip(kinds, volumes, strict=True) if maps else ():
                 sink.write(f"{kind}-{number}", 0, voxels)
         sink.provenance.update(beams=rows, directions_lps=[beam.direction for beam in beams], warnings=warnings)
     return BeamRanges(rows, sink.maps, warnings)
@@ -104,7 +105,8 @@ def _one_beam(
             warnings.append(f"The beam {beam.name} enters where the scan cuts the patient, so its WET may be too low.")
         if flag_bits is not None:
             row |= flags_crossed(flag_bits[path], math.prod(grid.spacing_mm) / 1000)
-            warnings += [f"The beam {beam.name} crosses flags: {row['crosses_flags']}."] * bool(row["crosses_flags"])
+        if row.get("crosses_flags"):
+            warnings.append(f"The beam {beam.name} crosses flags: {row['crosses_flags']}.")
     return row, maps
 
 

@@ -38,7 +38,7 @@ MAX_VOXELS = 20_000_000
 class Planning:
     radiation: str = option("protons", "What the beams are.", choices=("protons", "photons"))
     prescription_gy: float = option(60.0, "The target's mean dose on the reference map.", low=0.01, high=1000)
-    grid_mm: float = option(3.0, "Voxel size of the dose.", low=1, high=10)
+    grid_mm: float = option(3.0, "Voxel size of the dose, about.", low=1, high=10)
     beamlet_mm: float = option(5.0, "Distance between spots or bixels.", low=2, high=20)
 
     def __post_init__(self) -> None:
@@ -97,7 +97,8 @@ def recalculate(
     require("pyRadPlan", "Dose recalculation")
     planning = planning or Planning()
     pair = MapPair.open(evaluated, reference, hlut, reference_hlut, body)
-    pair.mask(target)
+    if not (pair.reference[pair.mask(target)] > TISSUE_RSP).any():
+        raise PlanmapsError(f"{target.name} lies in air in {pair.name}.")
     doses, notes = _doses(pair, target, beams, planning, progress)
     progress(0.9, "Comparing the doses")
     everything = [target, *(other for other in structures if other.name != target.name)]
@@ -106,6 +107,8 @@ def recalculate(
     centre_mm = doses[0].grid.points_mm(inside[np.square(inside - inside.mean(axis=0)).sum(axis=1).argmin()][::-1])
     comparison = compare_doses(doses[0], doses[1], criteria, planes_through_mm=centre_mm.tolist())
     warnings = [*pair.warnings, *notes, *tables[0].warnings, *comparison.gamma.warnings]
+    if (d95_gy := tables[0].histograms[target.name].metric("D95") or 0) < 0.85 * planning.prescription_gy:
+        warnings.append(f"The plan covers {target.name} poorly even on the reference: D95 is {d95_gy:.3g} Gy.")
     return Recalculation(doses[0], doses[1], comparison, tables[0], tables[1], planning, warnings)
 
 
@@ -154,22 +157,22 @@ def _plan(
 
 
 def _dose_grid(pair: MapPair, step_mm: float) -> Grid:
-    """Cubic voxels along the patient's axes, over all that either map holds and a margin of air."""
-    box = bounding_box(np.maximum(pair.reference, pair.rsp) > TISSUE_RSP) or ()
-    corners_mm = axial_grid(boxed(pair.grid, box)).corners_mm()
-    size = np.ceil(np.ptp(corners_mm, axis=0) / step_mm).astype(int) + 5
+    """Along the patient's axes, over all that either map holds, and a margin of air as far as the scan has one."""
+    scan = axial_grid(pair.grid)
+    tissue_mm = boxed(pair.grid, bounding_box(np.maximum(pair.reference, pair.rsp) > TISSUE_RSP) or ()).corners_mm()
+    low_mm = np.maximum(tissue_mm.min(axis=0) - 2 * step_mm, scan.points_mm([-0.5] * 3))
+    high_mm = np.minimum(tissue_mm.max(axis=0) + 2 * step_mm, scan.points_mm(np.subtract(scan.size, 0.5)))
+    size = np.rint((high_mm - low_mm) / step_mm).astype(int).clip(2)
     if size.prod() > MAX_VOXELS:
         raise PlanmapsError(f"The dose grid would have {size.prod():,} voxels, over {MAX_VOXELS:,}. Use larger voxels.")
-    origin_mm = corners_mm.mean(axis=0) - (size - 1) * step_mm / 2
-    return Grid(tuple(size.tolist()), (step_mm,) * 3, tuple(origin_mm.tolist()))
+    spacing_mm = (high_mm - low_mm) / size
+    return Grid(tuple(size.tolist()), tuple(spacing_mm.tolist()), tuple((low_mm + spacing_mm / 2).tolist()))
 
 
 def _averaged(rsp: np.ndarray, source: Grid, grid: Grid) -> np.ndarray:
     """The mean over each dose voxel, so that thin bone keeps its share of the water-equivalent thickness."""
-    parts = min(math.ceil(grid.spacing_mm[0] / min(source.spacing_mm)), 4)
-    size, spacing_mm = [parts * n for n in grid.size], [grid.spacing_mm[0] / parts] * 3
+    parts = min(math.ceil(max(grid.spacing_mm) / min(source.spacing_mm)), 4)
+    size, spacing_mm = [parts * n for n in grid.size], [mm / parts for mm in grid.spacing_mm]
     origin_mm = grid.points_mm([0.5 / parts - 0.5] * 3).tolist()
-    fine = sitk.Resample(
-        source.image(rsp), size, sitk.Transform(), sitk.sitkLinear, origin_mm, spacing_mm, grid.direction
-    )
+    fine = sitk.Resample(source.image(rsp), size, sitk.Transform(), sitk.sitkLinear, origin_mm, spacing_mm)
     return np.asarray(sitk.GetArrayFromImage(sitk.BinShrink(fine, [parts] * 3)))

@@ -67,19 +67,23 @@ class _Fan:
         return (position - self.drift * depth) / (1 + self.growth * depth)
 
     def crossing(self, depth: float) -> tuple[slice, np.ndarray]:
-        """The rays that touch the slice at `depth`, and where."""
+        """The rays that matter to the slice at `depth`, and where they sample it.
+
+        One that has just left the volume goes on as at its edge: the voxels there interpolate from it.
+        """
         positions = self.rays + self.slopes * depth
-        touching = slice(*np.searchsorted(positions, [-1, self.size]))
-        return touching, positions[touching]
+        near = slice(*np.searchsorted(positions, [-2, self.size + 1]))
+        slopes = self.slopes[near]
+        return near, positions[near].clip(np.where(slopes > 0, -1, 0), np.where(slopes < 0, self.size, self.size - 1))
 
     def rays_at_voxels(self, depth: float) -> np.ndarray:
         return np.asarray(self._ray(np.arange(self.size), depth) - self.rays[0])
 
 
 def _bilinear(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`plane` at every pair of the ascending continuous indices."""
-    first_column = int(columns[0])
-    plane = plane[:, first_column : int(columns[-1]) + 2]
+    """`plane` at every pair of the continuous indices."""
+    first_column = int(columns.min())
+    plane = plane[:, first_column : int(columns.max()) + 2]
     for axis, positions in enumerate([rows, columns - first_column]):
         below = positions.astype(int)
         share = np.expand_dims(positions - below, 1 - axis).astype(np.float32)

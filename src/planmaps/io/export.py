@@ -111,9 +111,9 @@ def _checked_values(series: Series, quantity: str, clipped: bool) -> list[str]:
             f"{series.name} has values from {low:g} to {high:g}, so it isn't a map of "
             f"{QUANTITIES[quantity].title.lower()}. RSP and density are about 1 in water, a pseudo-CT -1000 in air."
         )
-    return [f"{beyond} voxels lie beyond {LOWEST} to {HIGHEST} as CT numbers, and were set to those limits."] * (
-        clipped and beyond > 0
-    )
+    if not (clipped and beyond):
+        return []
+    return [f"{beyond} voxels lie beyond {LOWEST} to {HIGHEST} as CT numbers, and were set to those limits."]
 
 
 def _axial(series: Series, quantity: str, position: str, square_pixels: bool, warnings: list[str]) -> Series:
@@ -145,6 +145,6 @@ def _table_advice(volume: Volume, quantity: str) -> str:
     if isinstance(volume, str | PathLike):
         with suppress(OSError, ValueError, KeyError, TypeError):
             provenance = json.loads((Path(volume).parent / PROVENANCE_FILE).read_text(encoding="utf-8"))
-            if scanners := ", ".join(provenance["ct_scanners"]):
+            if scanners := ", ".join(provenance["library"]["ct_scanners"]):
                 return f"{advice}: {scanners}."
     return f"{advice}."

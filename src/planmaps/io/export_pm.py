@@ -1,5 +1,6 @@
 """A map as a DICOM Parametric Map, which carries its real values and their unit."""
 
+import math
 from pathlib import Path
 
 import highdicom as hd
@@ -13,19 +14,20 @@ from planmaps.io.series import Series
 from planmaps.version import __version__
 
 FILE = "parametric-map.dcm"
+_LARGEST = 2**16 - 1
 
 
 def write_parametric_map(series: Series, quantity: str, source: Source, folder: Path) -> str:
     """Returns the new series' UID."""
     grid, kind = series.grid, QUANTITIES[quantity]
-    values = series.slab(0, grid.size[2])
+    stored, slope, intercept = _quantised(series.slab(0, grid.size[2]))
     mapping = hd.pm.RealWorldValueMapping(
         lut_label=quantity.upper(),
         lut_explanation=kind.title,
         unit=hd.sr.CodedConcept(kind.unit, "UCUM", "no units" if kind.unit == "1" else kind.unit),
-        value_range=(float(values.min()), float(values.max())),
-        slope=1,
-        intercept=0,
+        value_range=(0, _LARGEST),
+        slope=slope,
+        intercept=intercept,
     )
     spacing_mm = decimals(grid.spacing_mm)
     positions_mm = (decimals(grid.points_mm([0, 0, index])) for index in range(grid.size[2]))
@@ -34,7 +36,7 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
     template.ImagePositionPatient = decimals(grid.points_mm([0, 0, -1]))
     dataset = hd.pm.ParametricMap(
         source_images=[template],
-        pixel_array=values,
+        pixel_array=stored,
         series_instance_uid=hd.UID(),
         series_number=ENCODINGS[quantity].series_number + 100,
         sop_instance_uid=hd.UID(),
@@ -45,8 +47,8 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
         device_serial_number="none",
         contains_recognizable_visual_features=True,
         real_world_value_mappings=[mapping],
-        window_center=sum(kind.window) / 2,
-        window_width=kind.window[1] - kind.window[0],
+        window_center=round((sum(kind.window) / 2 - intercept) / slope),
+        window_width=round((kind.window[1] - kind.window[0]) / slope),
         pixel_measures=hd.PixelMeasuresSequence(spacing_mm[1::-1], spacing_mm[2], spacing_mm[2]),
         plane_orientation=hd.PlaneOrientationSequence(
             "PATIENT", decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel())
@@ -59,6 +61,13 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
     dataset.update(labels(quantity) | {"SeriesDescription": f"{kind.title}, research use only"})
     dataset.save_as(folder / FILE)
     return str(dataset.SeriesInstanceUID)
+
+
+def _quantised(values: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """16 bits, which more programs read than floating point, with the finest power of ten that fits as the step."""
+    intercept = float(min(math.floor(values.min()), 0))
+    slope = 10.0 ** math.ceil(math.log10(max(float(values.max()) - intercept, 1) / _LARGEST))
+    return np.rint((values - intercept) / slope).astype(np.uint16), slope, intercept
 
 
 def _refer_to(source: Source, dataset: Dataset) -> None:

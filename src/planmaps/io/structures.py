@@ -110,7 +110,7 @@ def _with_slice_spacing(structures: list[ContourStructure]) -> list[ContourStruc
     for structure in structures:
         with suppress(PlanmapsError):  # told if that structure is used
             gaps_mm.extend(structure.gaps_mm)
-    slice_mm = float(np.median(gaps_mm)) if gaps_mm else None
+    slice_mm = float(np.percentile(gaps_mm, 50, method="lower")) if gaps_mm else None
     return [replace(structure, slice_mm=slice_mm) for structure in structures]
 
 
