@@ -55,7 +55,8 @@ def test_metal_is_located_and_only_the_beam_that_meets_it_crosses_it(head):
     report = patient_report(changed(maps, "flags", lambda _: metal), beams=beams, target=target)
     (row,) = report.tables["flags"]
     assert [row["x_mm"], row["y_mm"], row["z_mm"]] == pytest.approx(grid.points_mm([i, j, k]))
-    assert [Flag.METAL.title in row["crosses_flags"] for row in report.tables["beams"]] == [True, False]
+    assert row["beams"] == "1"
+    assert [beam["crosses_flags"] == "none" for beam in report.tables["beams"]] == [False, True]
     assert f"Flags: {Flag.METAL.title}" in report.outside
 
 
@@ -66,6 +67,15 @@ def test_a_trunk_has_no_brain_and_is_refused_as_the_scan_of_a_head(clinic, head,
     assert results(patient_report(maps, scan=trunk)) == {"air": "within", "fat": "within", "brain": "not found"}
     with pytest.raises(PlanmapsError, match="this patient's CT"):
         patient_report(head[1], scan=trunk / "high.nrrd")
+
+
+def test_a_flag_beyond_the_cts_reach_still_counts(clinic, head):
+    maps, short = Maps.open(head[1]), sitk.ReadImage(head[0] / "high.nrrd")[:, :, :8]
+    flags = np.zeros(maps.series["rsp"].grid.shape, np.uint16)
+    flags[12] = Flag.OUTSIDE_FIELD
+    maps = changed(maps, "flags", lambda _: flags)
+    report = patient_report(maps, scan=short, hlut=clinic.hlut, beams=[Beam.at_angles(90)])
+    assert report.tables["flags"][0]["beams"] == "1"
 
 
 def test_another_persons_head_is_refused_as_the_scan(clinic, head, tmp_path):

@@ -68,6 +68,7 @@ def run(args: Namespace) -> None:
     summary = run_batch(
         cases, _models(args), common.output(args), evaluation=evaluation, workers=where, progress=common.progress(args)
     ).summary()
-    table = [{key: row[key] for key in list(row)[:7] if key != "message"} for row in summary["cases"]]
+    columns = [key for key in max(summary["cases"], key=len) if key != "message"][:6]
+    table = [{key: row.get(key) for key in columns} for row in summary["cases"]]
     totals = "{done} done ({resumed} of them earlier), {failed} failed. Wrote {report}".format(**summary)
     common.show(args, summary, f"{common.text_table(table)}\n{totals} and {SUMMARY_FILE}.")

@@ -98,13 +98,13 @@ def bars(
 ) -> Figure:
     """A bar for each group in each category. They lie on their sides, so that long names stay legible.
 
-    `dots` holds, for each category, the single values behind its bar.
+    With `dots`, each category's single values, the bars shrink to marks at their ends and the axis may leave out 0.
     """
     values = np.array(list(groups.values()), dtype=float).reshape(len(groups), len(categories))
-    span = _range([values, band or (), [0], *dots])
+    span = _range([values, band or (), *(dots or [[0]])])
     names = [shortened(name, 0.4 * width, 10.5) for name in categories]
     left = 12 + max((text_width(name, 10.5) for name in names), default=0)
-    length, thickness = width - left - 12, max(4, 12 / max(1, len(groups)) ** 0.7)
+    length, thickness = width - left - 12, max(4, (20 if dots else 12) / max(1, len(groups)) ** 0.7)
     pitch = len(groups) * thickness + 6
     bottom = pitch * len(categories)
 
@@ -112,16 +112,18 @@ def bars(
         return left + float(_along(value, span, length))
 
     marks: list[Mark] = [box(place(band[0]), 0, place(band[1]), bottom, BAND)] if band else []
-    for value, label in ticks(*span, most=max(4, int(length / 45))):
+    for value, label in ticks(*span, most=max(4, int(length / 55))):
         marks.append(Stroke([(place(value), 0), (place(value), bottom)], MUTED if value == 0 else RULE, 0.7))
         marks.append(Text(place(value), bottom + 9, label, "middle", 10, MUTED))
     marks += [Text(left - 6, (row + 0.5) * pitch, name, "end", 10.5) for row, name in enumerate(names)]
     for group, row in np.argwhere(np.isfinite(values)):
         top = row * pitch + 3 + group * thickness
-        marks.append(box(place(0), top, place(values[group, row]), top + thickness - 0.6, trace_colour(group)))
+        end = place(values[group, row])
+        sides = (end - 2, end + 2) if dots else (place(0), end)
+        marks.append(box(sides[0], top, sides[1], top + thickness - 0.6, trace_colour(group)))
     for row, sample in enumerate(np.asarray(each, dtype=float)[:_MOST_POINTS] for each in dots):
         for count, value in enumerate(sample[np.isfinite(sample)]):
-            x, y = place(value), (row + 0.5) * pitch + 3 * np.sin(2.4 * count)
+            x, y = place(value), (row + 0.5) * pitch + 6 * np.sin(2.4 * count)
             marks += [ring(x, y, 2.8, PAPER, filled=True), ring(x, y, 2, INK, filled=True)]
     marks.append(Text(left + length / 2, bottom + 24, y_label, "middle", 10.5, MUTED))
     colours = {label: trace_colour(index) for index, label in enumerate(groups)}

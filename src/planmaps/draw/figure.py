@@ -165,9 +165,10 @@ class Figure:
 
     def svg(self) -> str:
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" x="{self.x:.1f}" y="{self.y:.1f}" width="{self.width:.1f}" '
-            f'height="{self.height:.1f}" viewBox="0 0 {self.width:.1f} {self.height:.1f}" '
-            f'font-family="Helvetica, Arial, sans-serif">{"".join(mark.svg() for mark in self.marks)}</svg>'
+            '<svg xmlns="http://www.w3.org/2000/svg" font-family="Helvetica, Arial, sans-serif" '
+            f'x="{self.x:.1f}" y="{self.y:.1f}" width="{self.width:.1f}" height="{self.height:.1f}" '
+            f'viewBox="0 0 {self.width:.1f} {self.height:.1f}" preserveAspectRatio="xMinYMin">'
+            f"{''.join(mark.svg() for mark in self.marks)}</svg>"
         )
 
     def draw(self, canvas: Image.Image, scale: float) -> None:

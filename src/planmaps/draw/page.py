@@ -58,13 +58,13 @@ class Page:
         anchors = (f'<a href="./{quote(file)}">{escape(text)}</a>' for text, file in files.items())
         self._parts.append(f"<p>{' · '.join(anchors)}</p>")
 
-    def figures(self, *figures: Figure, caption: str = "") -> None:
-        """One row, shrunk together where it is too wide."""
-        cells = "".join(
-            f'<div style="flex: 0 1 {figure.width:.0f}px">{figure.at(0, 0).svg()}</div>' for figure in figures
-        )
-        below = f"<figcaption>{escape(caption)}</figcaption>" if caption else ""
-        self._parts.append(f'<figure><div class="row">{cells}</div>{below}</figure>')
+    def figures(self, *figures: Figure, caption: str = "", columns: int | None = None) -> None:
+        """One row, or rows of `columns`. A row that is too wide shrinks as a whole."""
+        cells = [f'<div style="flex: 0 1 {each.width:.0f}px">{each.at(0, 0).svg()}</div>' for each in figures]
+        step = columns or max(1, len(cells))
+        for start in range(0, len(cells), step):
+            below = f"<figcaption>{escape(caption)}</figcaption>" if caption and start + step >= len(cells) else ""
+            self._parts.append(f'<figure><div class="row">{"".join(cells[start : start + step])}</div>{below}</figure>')
 
     def facts(self, facts: Mapping[str, Any], digits: int = 2) -> None:
         pairs = (f"<div><dt>{escape(key)}</dt><dd>{_shown(value, digits)}</dd></div>" for key, value in facts.items())

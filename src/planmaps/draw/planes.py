@@ -20,7 +20,7 @@ _VOXELS_AT_ONCE = 2**22
 
 @dataclass(frozen=True)
 class Plane:
-    """A rectangle that covers a volume."""
+    """A rectangle that covers a volume, or the points `around_mm`."""
 
     corner_mm: np.ndarray
     axes: np.ndarray
@@ -29,7 +29,9 @@ class Plane:
     letters: str
 
     @classmethod
-    def through(cls, grid: Grid, name: str, at_mm: ArrayLike | None = None) -> "Plane":
+    def through(
+        cls, grid: Grid, name: str, at_mm: ArrayLike | None = None, around_mm: ArrayLike | None = None
+    ) -> "Plane":
         if name == "native":
             axes, letters = np.reshape(grid.direction, (3, 3)).T[:2], ""
         elif name in _ANATOMICAL:
@@ -38,7 +40,7 @@ class Plane:
             raise PlanmapsError(f"The plane must be axial, coronal, sagittal or native, not {name!r}.")
         point_mm = grid.points_mm(np.array(grid.size) // 2) if at_mm is None else np.asarray(at_mm, dtype=float)
         outer_mm = grid.points_mm(np.array(list(np.ndindex(2, 2, 2))) * grid.size - 0.5)
-        along_mm = (outer_mm - point_mm) @ axes.T
+        along_mm = ((outer_mm if around_mm is None else np.asarray(around_mm)) - point_mm) @ axes.T
         return cls(point_mm + along_mm.min(axis=0) @ axes, axes, np.ptp(along_mm, axis=0), letters)
 
     def as_high_as(self, height_mm: float) -> "Plane":
@@ -87,4 +89,4 @@ def _trilinear(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
             return low
         return low + fractions[axis] * (blend(offsets + strides[axis] * between, axis + 1) - low)
 
-    return blend(sum(stride * index.astype(np.intp) for stride, index in zip(strides, below, strict=True)), 0)
+    return blend(np.einsum("a,an", strides, below.astype(np.intp)), 0)

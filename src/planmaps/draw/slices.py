@@ -73,6 +73,7 @@ def planes_picture(
     names: Sequence[str],
     at_mm: ArrayLike | None = None,
     *,
+    around_mm: ArrayLike | None = None,
     window: tuple[float, float] | None = None,
     colours: str = "grey",
     unit: str = "",
@@ -81,9 +82,12 @@ def planes_picture(
     size: float = 300,
     colour_bar: bool = True,
 ) -> Figure:
-    """A row of planes whose longest side is `size`. `colours` is grey, sequential or diverging."""
+    """A row of planes whose longest side is `size`. `colours` is grey, sequential or diverging.
+
+    `around_mm` holds points, such as two corners of a box, to which the view is cropped.
+    """
     series = open_series(volume)
-    planes = [Plane.through(series.grid, name, at_mm) for name in names]
+    planes = [Plane.through(series.grid, name, at_mm, around_mm) for name in names]
     height_mm = max(plane.extent_mm[1] for plane in planes)
     planes = [plane.as_high_as(height_mm) for plane in planes]
     per_mm = size / max(plane.extent_mm.max() for plane in planes)

@@ -94,8 +94,13 @@ class Results:
         tables: dict[str, Rows] = {"summary": [], "friedman": [], "pairs": []}
         for metric in [self.spelling(name) for name in metrics] or self.values:
             found = compare_methods(self.metric(metric), against)
-            for name, rows in zip(tables, (found.summary, [found.friedman], found.pairs), strict=True):
-                tables[name] += [{"metric": metric, **row} for row in rows if row]
+            parts = {
+                "summary": found.summary,
+                "friedman": [found.friedman] if found.friedman else [],
+                "pairs": found.pairs,
+            }
+            for name, rows in parts.items():
+                tables[name] += [{"metric": metric, **row} for row in rows]
         return tables
 
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,12 @@ from planmaps.jobs import WORKER_LOST, Workers, run_jobs
 from planmaps.methods import load_model
 from planmaps.progress import Progress, silent
 from planmaps.studies.case_job import CaseJob, Evaluation, Row
-from planmaps.studies.cases import Case, read_cases
+from planmaps.studies.cases import BATCH_FILE, Case, read_cases
 from planmaps.studies.cohort_report import add_cohort
 from planmaps.studies.report import REPORT_FILES, Report
 from planmaps.version import __version__
 
 SUMMARY_FILE = "summary.csv"
-_MARKER = "batch.json"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run_batch(
     """
     output = output if isinstance(output, Output) else Output(output)
     folder, evaluation = Path(output.folder).absolute(), evaluation or Evaluation()
-    cases = cases if isinstance(cases, list | tuple) else read_cases(cases, folder)  # type: ignore[arg-type]
+    cases = read_cases(cases, folder) if isinstance(cases, str | PathLike) else cases
     sent, digests, job_name = _named(models)
     if job_name == "pct" and not evaluation.hlut and (evaluation.beams or any("plan" in case.files for case in cases)):
         raise PlanmapsError("Range along beams needs the look-up table for the pseudo-CTs (--hlut).")
@@ -106,9 +106,9 @@ def _claim(folder: Path, overwrite: bool, to_make: Sequence[Path]) -> None:
             f"{other[0]} is incomplete or was made from other inputs, options or model ({len(other)} such in all). "
             "Choose another output, or ask to overwrite (--overwrite), which redoes only those."
         )
-    if not (folder / _MARKER).exists():
+    if not (folder / BATCH_FILE).exists():
         refuse_existing([folder / name for name in (SUMMARY_FILE, *REPORT_FILES)], overwrite)
-        with new_file(folder / _MARKER) as marker:
+        with new_file(folder / BATCH_FILE) as marker:
             marker.write_text(json.dumps({"format": "planmaps-batch", "format_version": 1}), encoding="utf-8")
 
 

@@ -74,13 +74,15 @@ class CaseJob:
 
     def finished(self, name: str) -> Row | None:
         """The row of an earlier run on the same inputs, if its files are all there."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        key, files, row = self._earlier(name)
+        return row if key == self.keys[name] and all(file.exists() for file in files) else None
+
+    def _earlier(self, name: str) -> tuple[str | None, list[Path], Row]:
+        try:
             stored = json.loads((self.folder / name / RESULT_FILE).read_text(encoding="utf-8"))
-            if stored["key"] == self.keys[name] and all(
-                (self.folder / name / file).exists() for file in stored["files"]
-            ):
-                return dict(stored["row"])
-        return None
+            return stored["key"], [self.folder / name / Path(file).name for file in stored["files"]], stored["row"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None, [], {}
 
     def failed(self, name: str, cause: str) -> Row:
         return {"case": self.case.name, "method": name, "status": "failed", "message": cause}
@@ -106,7 +108,7 @@ class CaseJob:
         model, target = self.models[name], self.folder / name
         model = load_model(model) if isinstance(model, Path) else model
         self.folder.mkdir(parents=True, exist_ok=True)
-        with new_folder(target, overwrite=True) as stage:
+        with new_folder(target, overwrite=True, obsolete=self._earlier(name)[1]) as stage:
             maps, scan = patient.apply(model, Output(stage, self.format))
             row = {"case": self.case.name, "method": name, "status": "done"} | self._evaluate(
                 patient, maps, scan, stage

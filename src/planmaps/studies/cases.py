@@ -15,6 +15,8 @@ from planmaps.io.roles import Choice
 from planmaps.io.tables import read_table
 from planmaps.io.volume_files import is_volume_file
 
+BATCH_FILE = "batch.json"
+"""Marks the folder of a batch's results."""
 SCAN_COLUMN = re.compile(r"folder|low|high|rho_e|zeff|vmi_[\d.]+|mr")
 _EVALUATION_COLUMNS = ("ct", "reference", "regions", "plan")
 _ALIASES = {"path": "folder", "dicom": "folder", "mri": "mr", "t1": "mr"}
@@ -84,8 +86,8 @@ def _located(text: str, beside: Path) -> str:
 def _in_folder(folder: Path, leave_out: PathText | None) -> list[Case]:
     output = leave_out and Path(leave_out).resolve()
     entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
-    cases = []
-    for patient in (path for path in entries if path.is_dir() and path.resolve() != output):
+    entries, cases = [path for path in entries if path.resolve() != output and not (path / BATCH_FILE).exists()], []
+    for patient in filter(Path.is_dir, entries):
         files = {"folder": str(patient)}
         for path in sorted(patient.iterdir()):
             stem = path.name.split(".")[0].lower()

@@ -1,9 +1,9 @@
 """The part of a report that compares methods over a cohort."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from planmaps.draw.charts import bars
-from planmaps.draw.figure import Figure
 from planmaps.draw.page import Verdict
 from planmaps.evaluate.results import Results
 from planmaps.evaluate.statistics import ALPHA, FEWEST_CASES
@@ -38,40 +38,47 @@ def add_cohort(
         )
         for metric in main[:_MOST_CHARTS]
     ]
-    _in_rows(report, figures, 3, "Bars are means, and dots are cases." * cohort)
+    report.page.figures(*figures, columns=3, caption="Blue marks are means, and dots are cases." * cohort)
     parts: dict[str, list[str]] = {}
     for metric in (metric for metric in chosen if metric not in main):
         parts.setdefault(metric.partition(" (")[0], []).append(metric)
     figures = [
         bars(
-            [metric.partition(" (")[2][:-1] for metric in members],
+            [_part(metric) for metric in members],
             {method: [means[metric, method]["mean"] for metric in members] for method in results.methods},
             y_label="",
             title=heading(name),
         )
         for name, members in list(parts.items())[:_MOST_CHARTS]
     ]
-    _in_rows(report, figures, 2)
+    report.page.figures(*figures, columns=2)
 
     report.keep("summary", tables["summary"])
-    cells = [
+    caption = "Mean ± SD (number of cases)." * cohort
+    overall = [  # the space keeps a method that is named Metric from the first column
         {"Metric": heading(metric)} | {f"{method} ": _mean_text(means[metric, method]) for method in results.methods}
-        for metric in chosen
+        for metric in main
     ]
-    report.page.table(cells, "Mean ± SD (number of cases)." * cohort)
+    report.page.table(overall, caption)
+    by_part: dict[tuple[str, str], dict[str, str | None]] = {}
+    for name, members in parts.items():
+        for metric, method in itertools.product(members, results.methods):
+            row = by_part.setdefault((_part(metric), method), {"Region": _part(metric), "Method": method})
+            row[heading(name)] = _mean_text(means[metric, method])
+    report.page.table(list(by_part.values()), caption)
     _tolerances(report, results, {metric: limits[metric] for metric in chosen if metric in limits})
     _tests(report, results, tables, main)
 
 
-def _in_rows(report: Report, figures: Sequence[Figure], columns: int, caption: str = "") -> None:
-    for start in range(0, len(figures), columns):
-        report.page.figures(*figures[start : start + columns], caption=caption * (start + columns >= len(figures)))
+def _part(metric: str) -> str:
+    return metric.partition(" (")[2][:-1]
 
 
 def _mean_text(row: Mapping[str, float]) -> str | None:
     if not row["n"]:
         return None
-    digits = 1 if row["rms"] >= 10 else 2 if row["rms"] >= 1 else 3 if row["rms"] >= 0.1 else 4
+    size = min(row["rms"], 10 * (row["sd"] or row["rms"]))
+    digits = 1 if size >= 10 else 2 if size >= 1 else 3 if size >= 0.01 else 4
     spread = "" if row["sd"] is None else f" ± {row['sd']:.{digits}f} ({row['n']})"
     return f"{row['mean']:z.{digits}f}{spread}".replace("-", "−")
 

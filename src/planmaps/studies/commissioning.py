@@ -93,6 +93,7 @@ def _model(report: Report, model: DectModel, sizes: Sequence[Calibration], check
             window=(0.6, 1.4) if check.measured.pair.high == "rho_e" else (-400, 400),
             title=check.name,
             overlays=[Circle(each.centre_mm, each.roi_radius_mm, each.name) for each in check.measured.inserts],
+            around_mm=[np.add(each.centre_mm, margin_mm) for each in check.measured.inserts for margin_mm in (-40, 40)],
             size=400,
         )
         for check in checks
@@ -102,8 +103,7 @@ def _model(report: Report, model: DectModel, sizes: Sequence[Calibration], check
         layout = [Points("", x_mm, -y_mm, [insert.name for insert in size.inserts])]
         title = f"Inserts of the {size_name(size)} phantom"
         figures.append(chart(layout, x_label="Left (mm)", y_label="Anterior (mm)", title=title, size=(300, 300)))
-    for start in range(0, len(figures), 2):
-        report.page.figures(*figures[start : start + 2])
+    report.page.figures(*figures, columns=2)
     regions = {(each.roi_radius_mm, 2 * each.roi_half_length_mm) for size in sizes for each in size.inserts}
     facts = {
         "Method": method.name,
@@ -144,10 +144,10 @@ def _position(report: Report, checks: Sequence[CheckScan], tolerances: Tolerance
     widest: dict[str, tuple[float, CheckScan, int, CheckScan, int]] = {}
     for inner, outer in ((a, b) for a in checks for b in checks if _same_size(a.measured, b.measured)):
         for i, insert in enumerate(inner.measured.inserts):
-            for j in np.flatnonzero(outer.measured.holds([insert])) if inner.tissues[i] == "bone" else ():
+            for j in np.flatnonzero(outer.measured.holds([insert])).tolist() if inner.tissues[i] == "bone" else ():
                 apart_mm = outer.off_centre_mm[j] - inner.off_centre_mm[i]
                 if apart_mm > widest.get(insert.name, (_MOVED_MM,))[0]:
-                    widest[insert.name] = apart_mm, inner, i, outer, int(j)
+                    widest[insert.name] = apart_mm, inner, i, outer, j
     rows: Rows = []
     for name, (_, inner, i, outer, j) in widest.items():
         rows.append({"insert": name, "inner_mm": inner.off_centre_mm[i], "outer_mm": outer.off_centre_mm[j]})

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from planmaps.draw.charts import Line, chart
 from planmaps.draw.slices import slice_picture
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.compare import compare
-from planmaps.evaluate.dvh import dose_volume_histograms, dvh_differences
+from planmaps.evaluate.dvh import DvhTable, dose_volume_histograms, dvh_differences
 from planmaps.evaluate.gamma import Criteria, gamma
 from planmaps.evaluate.range import beam_ranges
 from planmaps.evaluate.results import Results
@@ -29,6 +30,7 @@ from planmaps.studies.report import Report, Rows
 from planmaps.studies.scores import image_metrics, range_metrics
 
 _CASE = "this patient"
+_CURVES_IN_A_CHART = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +116,12 @@ def _maps(report: Report, study: PatientStudy, results: Results, progress: Progr
         estimate = open_series(volume)
         found = compare(estimate, reference, regions=study.regions, region_names=study.region_names, maps=True)
         at_mm, scale = found.centre_mm if at_mm is None else at_mm, found.scale
-        style = {"at_mm": at_mm, "unit": scale.unit, "size": 250}
+        style: dict[str, Any] = {"at_mm": at_mm, "unit": scale.unit, "size": 250}
         reach = 500.0 if scale.hu else 0.1
-        difference = {"window": (-reach, reach) if scale.hu or scale.relative else None, "colours": "diverging"}
+        difference: dict[str, Any] = {
+            "window": (-reach, reach) if scale.hu or scale.relative else None,
+            "colours": "diverging",
+        }
         report.page.figures(
             slice_picture(reference, title="Reference", window=scale.window, colour_bar=False, **style),
             slice_picture(estimate, title=name, window=scale.window, **style),
@@ -126,7 +131,7 @@ def _maps(report: Report, study: PatientStudy, results: Results, progress: Progr
         results.add(_CASE, name, image_metrics(found))
         sources[f"Map of {name}"] = estimate.name
         if study.beams:
-            tables = {"hlut": study.hlut, "reference_hlut": study.reference_hlut}
+            tables: dict[str, Any] = {"hlut": study.hlut, "reference_hlut": study.reference_hlut}
             ranges = beam_ranges(
                 estimate, study.beams, reference, target=study.target, body=study.body, maps=False, **tables
             )
@@ -154,7 +159,7 @@ def _doses(report: Report, study: PatientStudy, results: Results) -> None:
     at_mm = reference.grid.points_mm(
         np.argwhere(reference.values >= 0.9 * reference.values.max()).mean(axis=0)[::-1].round()
     )
-    style = {"at_mm": at_mm, "colours": "sequential", "size": 230}
+    style: dict[str, Any] = {"at_mm": at_mm, "colours": "sequential", "size": 230}
     figures = [slice_picture(reference.image(), title="Reference dose", unit=reference.unit or "", **style)]
     for name, dose in doses.items():
         found = gamma(reference, dose, criteria)
@@ -162,8 +167,7 @@ def _doses(report: Report, study: PatientStudy, results: Results) -> None:
         results.add(_CASE, name, {"gamma_pass_percent": found.pass_rate})
         title = f"Gamma of {name}: {found.pass_rate:.1f} % pass"
         figures.append(slice_picture(_held(found.grid, found.values), title=title, window=(0, 2), **style))
-    for start in range(0, len(figures), 3):
-        report.page.figures(*figures[start : start + 3])
+    report.page.figures(*figures, columns=3)
     normalised = f"{criteria.normalisation_gy:g} Gy" if criteria.normalisation_gy else "the reference's maximum"
     report.page.text(
         f"Gamma {criteria.dose_percent:g} % / {criteria.distance_mm:g} mm, {'local' if criteria.local else 'global'}, "
@@ -175,14 +179,20 @@ def _doses(report: Report, study: PatientStudy, results: Results) -> None:
         base = dose_volume_histograms(reference, study.structures, ["D95"])
         report.warn(base.warnings)
         for name, dose in doses.items():
-            other = dose_volume_histograms(dose, study.structures, ["D95"])
-            lines = [
-                Line(structure, *dvh.curve(), dashed=table is other)
-                for table in (base, other)
-                for structure, dvh in table.histograms.items()
-            ]
-            title = f"Reference (solid) and {name} (dashed)"
-            report.page.figures(chart(lines, x_label="Dose (Gy)", y_label="Volume (%)", title=title, size=(700, 280)))
-            for row in dvh_differences(base, other):
-                metric = f"{row['metric'].removesuffix('_gy')}_difference_gy ({row['structure']})"
-                results.add(_CASE, name, {metric: row["difference"]})
+            _histograms(report, results, name, base, dose_volume_histograms(dose, study.structures, ["D95"]))
+
+
+def _histograms(report: Report, results: Results, method: str, reference: DvhTable, evaluated: DvhTable) -> None:
+    names, figures = [name for name in reference.histograms if name in evaluated.histograms], []
+    for start in range(0, len(names), _CURVES_IN_A_CHART):
+        lines = [
+            Line(name, *table.histograms[name].curve(), dashed=table is evaluated)
+            for table in (reference, evaluated)
+            for name in names[start : start + _CURVES_IN_A_CHART]
+        ]
+        title = f"Reference (solid) and {method} (dashed)"
+        figures.append(chart(lines, x_label="Dose (Gy)", y_label="Volume (%)", title=title))
+    report.page.figures(*figures, columns=2)
+    for row in dvh_differences(reference, evaluated):
+        metric = f"{row['metric'].removesuffix('_gy')}_difference_gy ({row['structure']})"
+        results.add(_CASE, method, {metric: row["difference"]})

@@ -11,6 +11,7 @@ from planmaps.dect.calibration import Calibration
 from planmaps.dect.inserts import read_inserts
 from planmaps.dect.scan import DectScan
 from planmaps.draw.charts import bars
+from planmaps.draw.figure import Figure
 from planmaps.draw.slices import slice_picture
 from planmaps.evaluate.compare import Comparison, compare
 from planmaps.evaluate.hlut import Hlut
@@ -159,7 +160,7 @@ def _patient_page(maps: Maps, scan: Series, table: Hlut, target_mm: tuple[float,
     patient_report(maps, scan=scan, hlut=table, beams=beams, target=target, patient="Simulated patient").save(folder)
 
 
-def _region_bars(found: Mapping[str, Comparison], key: str, label: str, title: str) -> Any:
+def _region_bars(found: Mapping[str, Comparison], key: str, label: str, title: str) -> Figure:
     regions = {name: [row for row in each.regions if row["voxels"]] for name, each in found.items()}
     names = [row["region"] for row in next(iter(regions.values()))]
     return bars(names, {name: [row[key] for row in rows] for name, rows in regions.items()}, y_label=label, title=title)

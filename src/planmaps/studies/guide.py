@@ -12,6 +12,7 @@ from planmaps.dect.model import DectModel
 from planmaps.dect.spectral import SpectralModel
 from planmaps.dect.validation import tissue_class
 from planmaps.draw.charts import Line, Points, bars, chart
+from planmaps.draw.figure import Figure
 from planmaps.draw.page import Verdict
 from planmaps.evaluate.hlut import Hlut
 from planmaps.physics.materials import TISSUES, Material
@@ -25,7 +26,9 @@ def size_name(calibration: Calibration) -> str:
     return f"{calibration.diameter_mm:.0f} mm" if calibration.diameter_mm else "size unknown"
 
 
-def insert_bars(rows: Rows, columns: Mapping[str, str], y_label: str, limit: float | None = None, **more: Any) -> Any:
+def insert_bars(
+    rows: Rows, columns: Mapping[str, str], y_label: str, limit: float | None = None, **more: Any
+) -> Figure:
     """A bar for each insert and each of `columns` (key to label)."""
     groups = {label: [row[key] for row in rows] for key, label in columns.items()}
     band = (-limit, limit) if limit else None
@@ -104,19 +107,18 @@ class Guide:
     def _estimated_ct_numbers(self) -> None:
         for size in self.sizes:
             rows: Rows = []
-            measured = ct_numbers(size)
+            measured, estimates = ct_numbers(size), SpectralModel.fit(size).channels_of(size.materials)
+            estimated = ct_numbers(Calibration.from_means(size.inserts, estimates))
             for i, insert in enumerate(size.inserts):
-                estimate = SpectralModel.fit(size.without([insert])).channels_of([insert.material])
-                estimated = ct_numbers(Calibration.from_means([insert], estimate))
                 row, passed = {"insert": insert.name, "diameter_mm": size.diameter_mm}, True
                 for name, values in measured.items():
-                    difference_hu = estimated[name][0] - values[i]
+                    difference_hu = estimated[name][i] - values[i]
                     row |= {f"{name}_measured_hu": values[i], f"{name}_difference_hu": difference_hu}
                     passed &= self.tolerances.of_hu(difference_hu, values[i]).passed
                 rows.append(row | {"result": Verdict(passed)})
             caption = (
-                "Estimated minus measured. Each estimate comes from the insert's composition and a model of the "
-                f"spectra fitted on the other inserts. {self.tolerances.hu_in_words}"
+                "Estimated minus measured. The estimates come from the compositions and a model of the spectra. As in "
+                f"the guide, these are residuals of a fit, not a validation. {self.tolerances.hu_in_words}"
             )
             self.report.table("estimated_ct_numbers", rows, caption)
 
@@ -148,7 +150,7 @@ class Guide:
         hu = np.linspace(-1000, 1.1 * max(each[0].max() for each in points.values()), 300)
         traces = [Line(name, hu, table(hu), name == "Averaged") for name, table in tables.items()]
         axis = f"CT number of the {channel} channel (HU)"
-        curves = [*traces, *(Points(name, *each) for name, each in points.items())]
+        curves: list[Line | Points] = [*traces, *(Points(name, *each) for name, each in points.items())]
         figures = [chart(curves, x_label=axis, y_label="RSP", title="Single-energy look-up tables")]
         if "Averaged" in tables:
             gaps = [Line(name, hu, 100 * (tables[name](hu) - tables["Averaged"](hu))) for name in points]

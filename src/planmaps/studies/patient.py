@@ -22,12 +22,14 @@ from planmaps.io.structure import Structure
 from planmaps.io.volumes import Volume
 from planmaps.studies import patient_checks as checks
 from planmaps.studies.patient_sheets import DectSheet, PseudoCTSheet, Sheet
-from planmaps.studies.report import Report
+from planmaps.studies.report import Report, Rows
 
 _USUAL_FLAGS = Flag.BODY_SIZE | Flag.MISSING_ZEFF  # every vertex is small, and every lung lacks the vendor's Zeff
 _SERIOUS_CM3 = 5.0
-_BEAM_COLUMNS = ("beam", "wet_mean_mm", "difference_mean_mm", "difference_p95_mm", "difference_mean_percent")
-_BEAM_COLUMNS += ("difference_p95_percent",)
+_BEAM_COLUMNS = [
+    "wet_mean_mm",
+    *(f"difference_{kind}_{unit}" for unit in ("mm", "percent") for kind in ("mean", "p95")),
+]
 
 
 def patient_report(
@@ -51,31 +53,34 @@ def patient_report(
     report.keep("patient", [{"item": "Patient", "value": patient}])
     report.reserve_verdict()
 
-    places = checks.flag_places(maps.series["flags"], sheet.map, sheet.solid_above)
-    at_mm = sheet.point_of_interest(places, beams, target)
-    overlays: list[Overlay] = [*flag_tints(sheet.flags_in_body())]
-    if target:
-        overlays.append(
-            Outline(sheet.map.grid.image(target.mask(sheet.map.grid).astype(np.uint8)), target.name, "#fff176")
-        )
-    title = "{} and flags, through ({:z.0f}, {:z.0f}, {:z.0f}) mm".format(sheet.map_title, *at_mm)
-    report.page.figures(three_planes(sheet.map, at_mm, title=title, overlays=overlays, size=300, window=sheet.window))
-    uncertainty = slice_picture(
-        maps.series["uncertainty"],
-        at_mm=at_mm,
-        window=(0, sheet.most_uncertain),
-        colours="sequential",
-        title="Uncertainty (k = 1)",
-        size=220,
-    )
-    report.page.figures(uncertainty, *sheet.pictures(at_mm))
+    places = checks.flag_places(sheet.flags_in_body())
+    _pictures(report, sheet, sheet.point_of_interest(places, beams, target), target)
     report.facts("record", sheet.facts() | _record(maps.provenance))
     sheet.tissues(report)
-    _flags(report, maps.provenance, places)
-    _beams(report, sheet, beams, target, body)
-    report.warn([*maps.warnings, *sheet.warnings], brief=True)
+    crossings = _beams(report, sheet, beams, target, body)
+    _flags(report, maps.provenance, places, crossings)
+    tabled = tuple(f"{flag.title}: " for flag in places)
+    report.warn([text for text in (*maps.warnings, *sheet.warnings) if not text.startswith(tabled)], brief=True)
+    report.warnings += [text for text in maps.warnings if text.startswith(tabled)]
     report.page.signature()
     return report
+
+
+def _pictures(report: Report, sheet: Sheet, at_mm: np.ndarray, target: Structure | None) -> None:
+    view: dict[str, Any] = {"at_mm": at_mm, "around_mm": sheet.body_box_mm(at_mm), "size": 300}
+    overlays: list[Overlay] = [*flag_tints(sheet.flags_in_body())]
+    if target:
+        inside = target.mask(sheet.map.grid)
+        overlays.append(Outline(Series(target.name, sheet.map.grid, lambda a, b: inside[a:b]), target.name, "#fff176"))
+    title = "{} and flags, through ({:z.0f}, {:z.0f}, {:z.0f}) mm".format(sheet.map_title, *at_mm)
+    report.page.figures(three_planes(sheet.map, title=title, overlays=overlays, window=sheet.window, **view))
+    view["size"] = 220
+    style: dict[str, Any] = {
+        "window": (0, sheet.most_uncertain),
+        "colours": "sequential",
+        "title": "Uncertainty (k = 1)",
+    }
+    report.page.figures(slice_picture(sheet.maps.series["uncertainty"], **(style | view)), *sheet.pictures(view))
 
 
 def _identity(scan: Volume | None, series: Series | None) -> str:
@@ -101,12 +106,19 @@ def _record(provenance: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _flags(report: Report, provenance: Mapping[str, Any], places: Mapping[Flag, Mapping[str, float]]) -> None:
-    volumes_cm3 = {row.get("title", row["flag"]): row["volume_cm3"] for row in provenance["flags"]}
-    rows = [{"flag": flag.title, "volume_cm3": volumes_cm3.get(flag.title), **places[flag]} for flag in sorted(places)]
-    for flag, row in zip(sorted(places), rows, strict=True):
+def _flags(
+    report: Report,
+    provenance: Mapping[str, Any],
+    places: Mapping[Flag, Mapping[str, float]],
+    crossings: Mapping[int, str],
+) -> None:
+    volumes_cm3, rows = {row.get("title", row["flag"]): row["volume_cm3"] for row in provenance["flags"]}, Rows()
+    for flag in sorted(places):
+        row: dict[str, Any] = {"flag": flag.title, "volume_cm3": volumes_cm3.get(flag.title), **places[flag]}
+        if crossings:
+            row["beams"] = ", ".join(str(number) for number, text in crossings.items() if flag.title in text) or "none"
         serious = flag is Flag.METAL or (flag not in _USUAL_FLAGS and (row["volume_cm3"] or 0) > _SERIOUS_CM3)
-        row["result"] = Verdict(False, "look") if serious else "noted"
+        rows.append(row | {"result": Verdict(False, "look") if serious else "noted"})
     caption = "Positions are DICOM patient coordinates (LPS), on the slice that has most of the flag."
     report.table("flags", rows, caption, {key: 0 for place in places.values() for key in place})
     if not rows:
@@ -115,18 +127,24 @@ def _flags(report: Report, provenance: Mapping[str, Any], places: Mapping[Flag, 
 
 def _beams(
     report: Report, sheet: Sheet, beams: Sequence[Beam], target: Structure | None, body: Structure | None
-) -> None:
+) -> dict[int, str]:
+    """Returns, by each beam's number, the flags that it crosses."""
     if not beams:
-        return report.skip("beams", "Range and flags are not checked along beams: that needs --plan or --gantry.")
-    flags = sheet.flags_in_body()
-    found = beam_ranges(
-        sheet.map, beams, sheet.compared_with, hlut=sheet.table, target=target, body=body, flags=flags, maps=False
-    )
+        report.skip("beams", "Range and flags are not checked along beams: that needs --plan or --gantry.")
+        return {}
+    options: dict[str, Any] = {"hlut": sheet.table, "target": target, "body": body, "flags": sheet.flags_in_body()}
+    found = beam_ranges(sheet.map, beams, sheet.by_table, maps=False, **options)
     rows = [
-        {key: row[key] for key in _BEAM_COLUMNS if key in row}
-        | {"crosses_flags": Verdict(not row["crosses_flags"], row["crosses_flags"] or "none")}
-        for row in found.rows
+        {"beam": f"{number}: {row['beam']}"}
+        | {key: row[key] for key in _BEAM_COLUMNS if key in row}
+        | {
+            "crosses_flags": Verdict(False, f"{row['flagged_cc']:.2f} cm³")
+            if row["crosses_flags"]
+            else Verdict(True, "none")
+        }
+        for number, row in enumerate(found.rows, 1)
     ]
-    against = " Differences are the map's minus the look-up table's; P95 is of their size." * bool(sheet.compared_with)
+    against = " Differences are the map's minus the look-up table's; P95 is of their size." * bool(sheet.by_table)
     report.table("beams", rows, f"Water-equivalent thickness (WET) over {found.rows[0]['over']}.{against}")
     sheet.warnings += [text for text in found.warnings if "crosses flags" not in text]
+    return {number: row["crosses_flags"] for number, row in enumerate(found.rows, 1)}

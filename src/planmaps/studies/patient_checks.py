@@ -98,20 +98,14 @@ def median_rows(
     return rows
 
 
-def flag_places(flags: Series, solid: Series, above: float) -> dict[Flag, dict[str, float]]:
-    """For each flag in the body: a flagged point on the slice that has most of it, and how far it reaches in z."""
+def flag_places(flags: Series) -> dict[Flag, dict[str, float]]:
+    """For each flag: a flagged point on the slice that has most of it, and how far it reaches in z."""
     places: dict[Flag, dict[str, float]] = {}
     most = dict.fromkeys(Flag, 0)
     for start, bits in flags.slabs():
-        if not bits.any():
-            continue
-        in_body = solid.read(start, start + len(bits)) > above
         for k, plane in enumerate(bits.astype(np.uint16, copy=False)):
             for flag in Flag(int(np.bitwise_or.reduce(plane, axis=None))):
-                marked = (plane & flag.value > 0) & (in_body[k] | (flag in Flag.METAL | Flag.MOTION))
-                j, i = np.nonzero(marked)
-                if not len(i):
-                    continue
+                j, i = np.nonzero(plane & flag.value > 0)
                 points_mm = flags.grid.points_mm(np.c_[i, j, np.full(len(i), start + k)])
                 place = places.setdefault(flag, dict.fromkeys(("x_mm", "y_mm", "z_mm"), 0.0))
                 place["z_from_mm"] = min(place.get("z_from_mm", np.inf), float(points_mm[:, 2].min()))

@@ -23,6 +23,7 @@ from planmaps.physics.stopping import Protons
 from planmaps.studies import patient_checks as checks
 from planmaps.studies.report import Report, Rows, protocol_text
 
+_MARGIN_MM = 20.0
 _ROUGH_TABLE = ([-1000, 0, 2000], [0.0, 1.0, 2.0])
 _GROSS_RSP, _MOST_MISMATCH = 0.25, 0.1
 """A CT is another body's, or lies elsewhere, if it is off by so much in so large a share of the body."""
@@ -44,13 +45,17 @@ class Sheet:
         self.grid = checks.survey_grid(self.map.grid)
         self.values = checks.surveyed(self.map, self.grid)
         self.scan = None if scan is None else self.own_scan(scan)
-        self.compared_with: Series | None = None
+
+    @property
+    def by_table(self) -> Series | None:
+        """The RSP that the clinic would use without these maps."""
+        return None
 
     def own_scan(self, scan: Volume) -> Series:
         """The scan, unless it is not this patient's."""
         raise NotImplementedError
 
-    def pictures(self, at_mm: np.ndarray) -> list[Figure]:
+    def pictures(self, view: Mapping[str, Any]) -> list[Figure]:
         raise NotImplementedError
 
     def facts(self) -> dict[str, Any]:
@@ -72,10 +77,21 @@ class Sheet:
 
         def read(start: int, stop: int) -> np.ndarray:
             bits = flags.read(start, stop).astype(np.uint16)
-            air = self.map.read(start, stop) <= self.solid_above
-            return np.where(air, bits & ~np.uint16(Flag.OUTSIDE_FIELD), bits)
+            if np.bitwise_or.reduce(bits, axis=None) & Flag.OUTSIDE_FIELD.value:
+                bits[self.map.read(start, stop) <= self.solid_above] &= ~np.uint16(Flag.OUTSIDE_FIELD)
+            return bits
 
         return replace(flags, read=read)
+
+    def body_box_mm(self, at_mm: np.ndarray) -> np.ndarray | None:
+        """Two corners around the body and a point. A couch is too thin to count."""
+        from scipy.ndimage import minimum_filter
+
+        thick = np.argwhere(minimum_filter(self.values > self.solid_above, (1, 7, 7)))
+        if not len(thick):
+            return None
+        ends_mm = np.vstack([self.grid.points_mm([thick.min(axis=0)[::-1], thick.max(axis=0)[::-1]]), at_mm])
+        return np.array([ends_mm.min(axis=0) - _MARGIN_MM, ends_mm.max(axis=0) + _MARGIN_MM])
 
     def point_of_interest(
         self, places: Mapping[Flag, Mapping[str, float]], beams: Sequence[Beam], target: Structure | None
@@ -117,19 +133,29 @@ class DectSheet(Sheet):
             self.warnings.append("The CT on this page is not one of the series that the maps were made from.")
         return series
 
-    def pictures(self, at_mm: np.ndarray) -> list[Figure]:
+    @property
+    def by_table(self) -> Series | None:
+        """On the map's grid. The map stands in where the CT has no data, so that flags there still count."""
         if self.scan is None or self.table is None:
-            return [slice_picture(self.maps.series["density"], at_mm=at_mm, title="Density", size=220)]
+            return None
         table, ct = self.table, resampled(self.scan, self.map.grid, fill=2 * PADDING_HU, padding_below=PADDING_HU)
-        self.compared_with = self.scan
 
         def read(start: int, stop: int) -> np.ndarray:
-            hu = ct.read(start, stop)
-            return np.where(hu < PADDING_HU, np.nan, self.map.read(start, stop) - table(hu))
+            rsp = self.map.slab(start, stop)
+            for plane, hu in zip(rsp, ct.read(start, stop), strict=True):
+                np.copyto(plane, table(hu), where=hu >= PADDING_HU)
+            return rsp
 
-        difference, title = Series("difference", self.map.grid, read), "RSP minus the clinic's look-up table"
-        style = {"window": (-0.1, 0.1), "colours": "diverging", "title": title, "size": 220}
-        return [planes_picture(difference, ["axial", "sagittal"], at_mm, **style)]
+        return replace(self.map, name="the RSP by the look-up table", read=read)
+
+    def pictures(self, view: Mapping[str, Any]) -> list[Figure]:
+        by_table = self.by_table
+        if by_table is None:
+            return [slice_picture(self.maps.series["density"], title="Density", **view)]
+        difference = Series("difference", self.map.grid, lambda a, b: self.map.read(a, b) - by_table.read(a, b))
+        title = "RSP minus the clinic's look-up table"
+        style = {"window": (-0.1, 0.1), "colours": "diverging", "title": title}
+        return [planes_picture(difference, ["axial", "sagittal"], **{**style, **view})]
 
     def facts(self) -> dict[str, Any]:
         calibration, noise = self.record.get("calibration", {}), self.record["uncertainty"]
@@ -172,12 +198,12 @@ class PseudoCTSheet(Sheet):
             raise PlanmapsError(f"{series.name} is not the MR that this pseudo-CT was made from.")
         return series
 
-    def pictures(self, at_mm: np.ndarray) -> list[Figure]:
+    def pictures(self, view: Mapping[str, Any]) -> list[Figure]:
         if self.scan is None:
             return []
         bone = [Outline(self.map, "Bone of the pseudo-CT", level=300)]
-        style = {"overlays": bone, "title": "MR", "size": 220, "colour_bar": False}
-        return [planes_picture(self.scan, ["axial", "sagittal"], at_mm, **style)]
+        style = {"overlays": bone, "title": "MR", "colour_bar": False}
+        return [planes_picture(self.scan, ["axial", "sagittal"], **{**style, **view})]
 
     def facts(self) -> dict[str, Any]:
         mr, library = self.record["inputs"]["mr"], self.record["library"]

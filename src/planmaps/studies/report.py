@@ -1,6 +1,7 @@
 """What all reports share: a page whose every table also goes to one CSV file and to JSON."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,9 @@ class Report:
         missing += " Read the warnings." * bool(self.warnings)
         if not self.outside:
             return Verdict(True, f"All checks that were made are within tolerance.{missing}")
-        listed = "; ".join(self.outside[:8]) + f"; and {len(self.outside) - 8} more" * (len(self.outside) > 8)
+        counts = Counter(item.partition(": ")[0] for item in self.outside)
+        brief = [f"{table}: {count}" for table, count in counts.items()]
+        listed = "; ".join(self.outside if len(self.outside) <= 3 else brief)
         return Verdict(False, f"Needs attention. {listed}.{missing}")
 
     def summary(self) -> dict[str, Any]:
