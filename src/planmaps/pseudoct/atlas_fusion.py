@@ -13,14 +13,15 @@ from planmaps.io.modelfile import ModelFile
 from planmaps.options import option
 from planmaps.progress import Progress, within
 from planmaps.pseudoct.atlas import VOLUMES, Atlas
-from planmaps.pseudoct.deform import DeformedAtlas, Patient, deform_all, mean_hu, sound
-from planmaps.pseudoct.evidence import WATER_UNCERTAINTY_HU, flags_of, uncertainty_of
+from planmaps.pseudoct.correction import Correction
+from planmaps.pseudoct.deform import DeformedAtlas, Patient, covered, deform_all, mean_hu, sound
+from planmaps.pseudoct.evidence import WATER_UNCERTAINTY_HU, atlas_uncertainty, flags_of, patch_uncertainty
 from planmaps.pseudoct.leave_one_out import deformation_errors, tuning_errors
 from planmaps.pseudoct.library import AtlasLibrary
 from planmaps.pseudoct.method import Estimate, Estimator, PseudoCTMethod
 from planmaps.pseudoct.mr import HeadMR
-from planmaps.pseudoct.patch import patch_fusion
-from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process
+from planmaps.pseudoct.patch import patch_votes
+from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process, histogram_matched
 from planmaps.registration.raster import Raster, regridded
 
 _RESERVES = 2  # atlases that `single` keeps, in case its first can't be registered
@@ -67,9 +68,11 @@ class AtlasFusion(PseudoCTMethod):
     ) -> tuple[np.ndarray, np.ndarray]:
         """HU and their uncertainty, on the patient's grid."""
         if self.scheme == "patch":
-            return patch_fusion(patient, atlases, progress)
+            votes = patch_votes(patient, atlases, within(progress, 0, 0.7))
+            hu = Correction(patient, votes, covered(atlases), len(atlases)).hu()
+            return hu, patch_uncertainty(hu, patient, atlases, votes)
         hu = mean_hu(atlases)
-        return hu, uncertainty_of(hu, patient, atlases)
+        return hu, atlas_uncertainty(hu, patient, atlases)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +102,8 @@ class PRGP(AtlasFusion):
         self, head: HeadMR, patient: Patient, atlases: Sequence[DeformedAtlas], fit: dict[str, Any], progress: Progress
     ) -> tuple[np.ndarray, np.ndarray]:
         kernel = replace(self._kernel(head.brain_signal), **fit.get("tuned", {}))
-        hu = Process(patient, atlases, mean_hu(atlases), kernel).hu(progress)
-        return hu, uncertainty_of(hu, patient, atlases)
+        hu = Process(patient, histogram_matched(patient, atlases), mean_hu(atlases), kernel).hu(progress)
+        return hu, atlas_uncertainty(hu, patient, atlases)
 
 
 class Water:
@@ -148,7 +151,7 @@ class Fusion:
         tried = self._registered(head, patient, known, executor, within(progress, 0, 0.7))
         used, registered = sound(tried), perf_counter()
         hu, uncertainty = self.method.fused(head, patient, used, self.fit, within(progress, 0.7, 1))
-        flags = flags_of(hu, patient, used)
+        flags = flags_of(patient, used)
 
         names = [atlas.name for atlas in used]
         rows = [{"name": one.name, "quality": round(one.quality, 3), "used": one.name in names} for one in tried]
@@ -183,7 +186,7 @@ class Fusion:
     def _nearest(self, head: HeadMR) -> Sequence[Atlas]:
         def distance(atlas: Atlas) -> tuple[bool, float]:
             size_mm = np.array([atlas.record["width_mm"], atlas.record["length_mm"]])
-            return atlas.record["weighting"] != head.weighting, float(np.linalg.norm(size_mm - head.extent_mm[:2]))
+            return atlas.record["weighting"] != head.weighting, float(np.linalg.norm(size_mm - head.extent_mm))
 
         if len(self.atlases) <= self.method.atlases:
             return self.atlases

@@ -12,8 +12,8 @@ from planmaps.pseudoct.mr import HeadMR
 _CHILD_SIZE = 0.92  # of the smallest atlas; a head has that size at about five years
 _WORTH_TELLING_CM3 = 2.0
 _FLAG_ADVICE = {
-    Flag.UNUSUAL_ANATOMY: "looks like no atlas. Look there for surgery, an implant or a tumour, whose HU can't be known",
-    Flag.NO_COVERAGE: "lies beyond every atlas, and is taken as water",
+    Flag.UNUSUAL_ANATOMY: "looks like no atlas. Look there for surgery, an implant or a tumour",
+    Flag.NO_COVERAGE: "lies beyond every atlas, so its HU are a guess (water, for the most part)",
 }
 
 
@@ -26,6 +26,7 @@ def describe_library(library: AtlasLibrary | None) -> dict[str, Any] | None:
         "weightings": sorted({record["weighting"] for record in records}),
         "ct_scanners": sorted({record["scanner"] or "an unnamed scanner" for record in records}),
         "smallest_head_mm": min(round((record["width_mm"] + record["length_mm"]) / 2, 1) for record in records),
+        "children": sum(record["child"] is True for record in records),
         "source_sha256": [record["source_sha256"] for record in records],
     }
 
@@ -51,11 +52,10 @@ def cautions(head: HeadMR, digest: str, library: dict[str, Any] | None, flagged:
     ]
     if library:
         warnings += _against_library(head, digest, library)
-    return [
-        *warnings,
-        "Geometric distortion is not corrected here. Use an MR that the scanner has corrected in 3D.",
-        "Mask and couch don't show on MR and are not in the pseudo-CT, though they lie in the beam.",
-    ]
+    if not (corrected := head.series.acquisition.distortion_corrected):
+        state = "doesn't say whether its distortion was" if corrected is None else "says that its distortion was not"
+        warnings.append(f"The MR {state} corrected. The pseudo-CT has the MR's geometry, errors included.")
+    return [*warnings, "Mask and couch don't show on MR and are not in the pseudo-CT, though they lie in the beam."]
 
 
 def _against_library(head: HeadMR, digest: str, library: dict[str, Any]) -> list[str]:
@@ -65,12 +65,14 @@ def _against_library(head: HeadMR, digest: str, library: dict[str, Any]) -> list
             f"This MR has another weighting ({head.weighting}) than the library ({', '.join(library['weightings'])}). "
             "Expect larger errors than its validation shows."
         )
-    size_mm, smallest_mm = sum(head.extent_mm[:2]) / 2, library["smallest_head_mm"]
+    size_mm, smallest_mm = sum(head.extent_mm) / 2, library["smallest_head_mm"]
     if size_mm < _CHILD_SIZE * smallest_mm and "top" not in head.cut_sides:
         warnings.append(
             f"This head is {size_mm:.0f} mm across, and the smallest atlas {smallest_mm:.0f} mm. "
             "If it is a child's, its skull is thinner and less dense than adult atlases make it."
         )
+    elif head.series.acquisition.child and not library["children"]:
+        warnings.append("The patient is a child, and no atlas is known to be. Adult skulls are thicker and denser.")
     if digest in library["source_sha256"]:
         warnings.append("This MR is itself an atlas of the library, so the result says nothing of accuracy.")
     warnings.append(f"Convert the HU with the look-up table of the atlases' CT: {'; '.join(library['ct_scanners'])}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from planmaps.registration.raster import Raster, regridded, respaced, within_gri
 
 LEAST_QUALITY = 0.2
 _LEAST_SHARE_OF_MEDIAN = 0.7
-_BRIGHTEST = 1.5  # fat, brighter than this, varies with the sequence and would outweigh the skull
+_BRIGHTEST = 0.8  # of the brain; brighter tissues vary with the sequence, and would outweigh the skull
 _OUTLINE_STEP = 0.3  # so that the dark skull is not the same as the air outside
 _SCALES = (0.55, 1.8)
 
@@ -46,11 +46,9 @@ class DeformedAtlas:
     weighting: str
     quality: float
     mr: np.ndarray
-    """int16 with the brain at `BRAIN`, and the histogram of the patient's MR."""
+    """int16 with the brain at `BRAIN`."""
     ct: np.ndarray
     covered: np.ndarray
-    inside: np.ndarray
-    """The atlas's own outline."""
 
     @property
     def failed(self) -> bool:
@@ -72,28 +70,14 @@ def deformed(patient: Patient, atlas: Atlas) -> DeformedAtlas:
     quality = found.quality if _SCALES[0] < scales.min() and scales.max() < _SCALES[1] else 0.0
 
     indices = found.indices(grid, mr.grid)
-    bits = regions.nearest(indices) * within_grid(indices, mr.grid)
-    covered, inside = bits & COVERED_BIT > 0, bits & HEAD_BIT > 0
-    signal = _matched(mr.at(indices), patient.mr, covered & inside & patient.mask)
+    covered = (regions.nearest(indices) & COVERED_BIT > 0) & within_grid(indices, mr.grid)
+    signal = mr.at(indices).astype(np.int16)
     # A thick slice holds the mean of what lies in it.
     thin = respaced(grid, np.minimum(grid.spacing_mm, max(2.0, 1.3 * min(grid.spacing_mm))).tolist())
-    hu = regridded(
-        ct.at(indices if thin.matches(grid) and ct.grid.matches(mr.grid) else found.indices(thin, ct.grid)), thin, grid
-    )
-    return DeformedAtlas(
-        atlas.name, atlas.record["weighting"], quality, signal, np.rint(hu).astype(np.int16), covered, inside
-    )
-
-
-def _matched(signal: np.ndarray, reference: np.ndarray, where: np.ndarray) -> np.ndarray:
-    """`signal`, in units of 1 / `BRAIN`, with the quantiles that `reference` has in `where`."""
-    levels, sample = signal.astype(np.int16), np.flatnonzero(where)[::5]
-    if len(sample) == 0:
-        return levels
-    shares = np.linspace(0.5, 99.5, 34)
-    source, target = (np.append(0, np.percentile(values.ravel()[sample], shares)) for values in (signal, reference))
-    table = np.interp(np.arange(levels.max() + 1), source, np.minimum(target, 30) * BRAIN)
-    return np.rint(table).astype(np.int16)[levels]
+    if not (thin.matches(grid) and ct.grid.matches(mr.grid)):
+        indices = found.indices(thin, ct.grid)
+    hu = np.rint(regridded(ct.at(indices), thin, grid)).astype(np.int16)
+    return DeformedAtlas(atlas.name, atlas.record["weighting"], quality, signal, hu, covered)
 
 
 def deform_all(
@@ -120,6 +104,11 @@ def sound(atlases: Sequence[DeformedAtlas]) -> list[DeformedAtlas]:
         f"No atlas could be registered to this MR: the best, {best.name}, has the quality {best.quality:.2f}, and "
         f"{LEAST_QUALITY} is the least. Check that the MR shows a head and that its header has the right orientation."
     )
+
+
+def covered(atlases: Sequence[DeformedAtlas]) -> np.ndarray:
+    """Where any of them has a CT."""
+    return reduce(np.logical_or, (atlas.covered for atlas in atlases))
 
 
 def covered_mean(atlases: Sequence[DeformedAtlas], values: Callable[[DeformedAtlas], np.ndarray]) -> np.ndarray:

@@ -15,7 +15,7 @@ from planmaps.progress import Progress, within
 from planmaps.pseudoct.atlas import Atlas
 from planmaps.pseudoct.deform import Patient, deform_all, deformed, mean_hu, sound
 from planmaps.pseudoct.parallel import in_threads
-from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process
+from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process, histogram_matched
 
 _MOST_TARGETS = 12  # a larger library is tried on this many of its atlases, so that time grows in proportion
 _RANKING_MM = 4.0
@@ -66,7 +66,7 @@ def tuning_errors(atlases: Sequence[Atlas], kernel: Kernel, progress: Progress) 
         others = [atlas for atlas in atlases[: _MOST_TARGETS + 1] if atlas is not target]
         step = within(progress, done / len(targets), (done + 1) / len(targets))
         moved = sound(deform_all(patient, others, {}, None, step))
-        process = Process(patient, moved, mean_hu(moved), kernel)
+        process = Process(patient, histogram_matched(patient, moved), mean_hu(moved), kernel)
         candidates = np.intersect1d(process.disputed(), np.flatnonzero(counts), assume_unique=True)
         voxels = candidates[:: len(candidates) // _TUNING_VOXELS + 1]
         for tried, found in squares.items():

@@ -114,7 +114,7 @@ class PseudoCTModel:
             **({} if estimate.labels is None else {"classes": estimate.labels}),
         }
         quantities = {name: "hu-uncertainty" if name == "uncertainty" else name for name in maps}
-        with map_sink(head.grid, quantities, output) as sink:
+        with map_sink(head.grid, quantities, output, source=head.series.acquisition) as sink:
             for name, voxels in maps.items():
                 sink.write(name, 0, voxels)
             sink.provenance.update(self._provenance(head, estimate, maps["flags"]))

@@ -74,15 +74,22 @@ class HeadMR:
         return hashlib.sha256(np.ascontiguousarray(self.series.read(0, self.grid.size[2])).data).hexdigest()
 
     @cached_property
-    def extent_mm(self) -> tuple[float, float, float]:
-        """The cranium's width and length, and the height of head that the image holds."""
+    def _inside_mm(self) -> np.ndarray:
         coarse = self.cropped(self.mask).coarse(2.5)
-        inside_mm = points_mm(coarse.voxels > 0.5, coarse.grid)
-        below_top_mm = inside_mm[:, 2].max() - inside_mm[:, 2]
+        return points_mm(coarse.voxels > 0.5, coarse.grid)
+
+    @property
+    def top_mm(self) -> float:
+        return float(self._inside_mm[:, 2].max())
+
+    @cached_property
+    def extent_mm(self) -> tuple[float, float]:
+        """The width and length of the cranium's largest section."""
+        below_top_mm = self.top_mm - self._inside_mm[:, 2]
         layers = (below_top_mm // 12).astype(int)
-        widest_mm = inside_mm[layers == np.bincount(layers[below_top_mm < CRANIUM_MM]).argmax(), :2]
+        widest_mm = self._inside_mm[layers == np.bincount(layers[below_top_mm < CRANIUM_MM]).argmax(), :2]
         width_mm, length_mm = 4 * np.sqrt(np.linalg.eigvalsh(np.cov(widest_mm.T)))  # the axes of an ellipse
-        return float(width_mm), float(length_mm), float(np.ptp(inside_mm[:, 2]) + max(coarse.grid.spacing_mm))
+        return float(width_mm), float(length_mm)
 
     @cached_property
     def cut_sides(self) -> dict[str, tuple[int | slice, ...]]:

@@ -74,7 +74,8 @@ def check_head(mr: Raster, body: Raster, name: str) -> None:
     width_mm, length_mm = np.sort(np.ptp(np.percentile(cranium_mm[:, :2], [0.2, 99.8], axis=0), axis=0))
     if not _WIDTH_MM[0] <= width_mm <= _WIDTH_MM[1] or length_mm > 1.3 * _WIDTH_MM[1]:
         raise PlanmapsError(
-            f"{refusal}: the body in it measures {width_mm:.0f} × {length_mm:.0f} mm. Check the series and its voxel size."
+            f"{refusal}: the body in it measures {width_mm:.0f} × {length_mm:.0f} mm. "
+            "Check the series and its voxel size."
         )
     if (share := _skull_share(mr, body, cranium_mm)) < _LEAST_SKULL_SHARE:
         raise PlanmapsError(

@@ -21,6 +21,7 @@ _BODY_HU = -400
 _WINDOW = ([AIR_HU, -150, 100, 1500], [0.0, 0.3, 0.6, 1.0])  # fat and muscle get histogram bins of their own
 _METAL_CM3 = 2.0
 _WHOLE_SKULL_MM = 140.0
+_SCALP_MM = 6.0
 
 
 def paired(
@@ -103,7 +104,9 @@ def _record(
     heights_mm = usable.grid.points_mm(np.argwhere(usable.voxels)[::17, ::-1])[:, 2]
     height_mm = float(np.ptp(heights_mm) + np.abs(usable.grid.axes_mm[2]).max())
     warnings = []
-    if height_mm < _WHOLE_SKULL_MM or "top" in head.cut_sides:
+    if "top" in head.cut_sides or heights_mm.max() < head.top_mm - _SCALP_MM:
+        warnings.append("The pair misses the top of the skull.")
+    if height_mm < _WHOLE_SKULL_MM:
         warnings.append(f"The pair covers {height_mm:.0f} mm of the head, not the whole skull.")
     if (metal_cm3 := np.sum(hu[usable.voxels] > 2900) * voxel_cm3) > _METAL_CM3:
         warnings.append(f"The CT holds {metal_cm3:.0f} cm³ of metal. Atlases should have no implants.")
@@ -111,6 +114,7 @@ def _record(
     return {
         "added": datetime.now(UTC).date().isoformat(),
         "weighting": head.weighting,
+        "child": head.series.acquisition.child,
         "brain_signal": head.brain_signal,
         "scanner": scanner or " ".join(filter(None, stated)) or None,
         "quality": round(quality, 3),

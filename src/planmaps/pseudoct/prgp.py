@@ -7,7 +7,7 @@ distance between MR patches, times one of the distance between their positions.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ NEIGHBOURS = {0: 0, 8: 1, 24: 2}
 """How far, in voxels, that many neighbours reach."""
 _AGREED_HU = 15.0  # where the atlases' standard deviation is below this, the process can only return their mean
 _NUMBERS_AT_ONCE = 1 << 20
+_QUANTILES = (5, 15, 30, 50, 70, 99)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,17 @@ class Kernel:
     patch_variance_factor: float = 1.0
     published_signal: float | None = None
     """The brain's signal in the scanner's units, to use the printed kernel, whose norms are not squared."""
+
+
+def histogram_matched(patient: Patient, atlases: Sequence[DeformedAtlas]) -> list[DeformedAtlas]:
+    """Each MR mapped, piecewise linearly, so that its quantiles inside the head are the patient's."""
+    matched = []
+    for atlas in atlases:
+        sample = np.flatnonzero(patient.mask & atlas.covered)[::5]
+        source, target = (np.append(0, np.percentile(mr.take(sample), _QUANTILES)) for mr in (atlas.mr, patient.mr))
+        table = np.interp(np.arange(atlas.mr.max() + 1), source, np.minimum(target, 30) * BRAIN)
+        matched.append(replace(atlas, mr=np.rint(table).astype(np.int16)[atlas.mr]))
+    return matched
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ _NODE_VOXELS = 2.5
 _WINDOW_VOXELS = 2.0
 _FLAT = 0.03**2  # a local variance below this, of images scaled 0 to 1, is noise
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
-_DAMPING = 0.01
+_DAMPING = 0.04
 _GAIN = 1.5
 
 

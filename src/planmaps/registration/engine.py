@@ -19,7 +19,7 @@ Kind = Literal["rigid", "affine", "deformable", "motion"]
 _FINEST_MM = 2.0
 _MOST_VOXELS = 3e6  # at the finest level; a larger volume is registered at a coarser one
 _STEPS = {"deformable": (12, 12, 8), "motion": (4, 8, 8)}
-_STIFFNESS = {"deformable": 0.5, "motion": 0.7}
+_STIFFNESS = {"deformable": 0.45, "motion": 0.7}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,116 @@
+"""Correcting fused atlases by what the patient's own MR proves, in any weighting.
+
+Air and compact bone give no signal; soft tissue does. Air next to the brain has a wall of bone. Each rule acts in
+proportion to the doubt in the atlases: hardly at all where many match well, fully where a single one matches badly.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from planmaps.pseudoct.atlas import AIR_HU
+from planmaps.pseudoct.deform import Patient
+from planmaps.pseudoct.patch import Votes
+from planmaps.registration.raster import Raster, blurred
+
+_SOFT_HU = 40
+_NO_SIGNAL, _FULL_SIGNAL = 0.2, 0.6  # of the brain's: noise stays below the first, and muscle reaches the second
+_GOOD_MATCH, _POOR_MATCH = 0.12, 0.25
+_SHARPENING = 0.4
+_VAULT_MM = 45.0
+
+
+def ramp(values: np.ndarray, zero: float, one: float) -> np.ndarray:
+    """0 up to `zero`, 1 from `one` on, and linear between."""
+    scaled = (values - np.float32(zero)) * np.float32(1 / (one - zero))
+    return np.clip(scaled, 0, 1, out=scaled)
+
+
+@dataclass(frozen=True)
+class Correction:
+    patient: Patient
+    votes: Votes
+    covered: np.ndarray
+    atlases: int
+
+    def hu(self) -> np.ndarray:
+        hu = self._without_air_in_tissue(self._with_vertex(self.votes.hu))
+        hu = self._with_skull_edges(*self._with_sinus_walls(hu))
+        return self._sharpened(hu)
+
+    def _near(self, share: np.ndarray, sigma_mm: float) -> np.ndarray:
+        return blurred(share, self.patient.grid, sigma_mm)
+
+    def _mean_in(self, region: np.ndarray, values: np.ndarray, sigma_mm: float) -> np.ndarray:
+        return self._near(values * region, sigma_mm) / (self._near(region, sigma_mm) + 1e-4)
+
+    @cached_property
+    def doubt(self) -> np.ndarray:
+        """From 0 to 1, by how badly the atlases' bone and air match around each voxel."""
+        disputed = self.patient.mask & (np.abs(self.votes.hu) > 150)
+        mismatch = ramp(self._mean_in(disputed, self.votes.mismatch, 6), _GOOD_MATCH, _POOR_MATCH)
+        return np.where(self.covered, mismatch * self.atlases**-0.25, np.float32(1))
+
+    @cached_property
+    def _signal(self) -> np.ndarray:
+        return ramp(self.patient.mr, _NO_SIGNAL, _FULL_SIGNAL)
+
+    @cached_property
+    def _under_skin(self) -> np.ndarray:
+        return ramp(self._near(self.patient.mask, 1.5), 0.9, 0.98)
+
+    @cached_property
+    def _compact_hu(self) -> float:
+        """Compact bone, as the atlases' scanner shows it."""
+        bone = self.votes.hu[self.votes.hu > 400]
+        return float(np.percentile(bone, 85)) if bone.size else 1000.0
+
+    def _with_vertex(self, hu: np.ndarray) -> np.ndarray:
+        """Many CTs stop short of the vertex. There, the layers of the vault go on at the same depth under the skin."""
+        grid, mask = self.patient.grid, self.patient.mask
+        axes = np.ogrid[tuple(slice(n) for n in grid.shape)]
+        height_mm = sum(
+            (along * step_mm).astype(np.float32) for along, step_mm in zip(axes, grid.axes_mm[2, ::-1], strict=True)
+        )
+        below_top_mm = height_mm[mask].max() - height_mm
+        missing = mask & ~self.covered & (below_top_mm < _VAULT_MM)
+        known = mask & self.covered & (below_top_mm < _VAULT_MM)
+        if missing.sum() < 0.005 * known.sum() or known.sum() < missing.sum():
+            return hu
+        coarse = Raster(mask, grid).coarse(2.0)
+        depth_mm = ndimage.distance_transform_edt(coarse.voxels > 0.5, coarse.grid.spacing_mm[::-1])
+        layers = Raster(depth_mm, coarse.grid).on(grid).voxels.astype(np.intp)
+        counts = np.bincount(layers[known], minlength=layers.max() + 1)
+        profile = np.bincount(layers[known], hu[known], len(counts)) / np.maximum(counts, 1)
+        return np.where(missing, profile.astype(np.float32)[layers], hu)
+
+    def _without_air_in_tissue(self, hu: np.ndarray) -> np.ndarray:
+        """What gives signal is no air. At the skin, that makes the outline the patient's."""
+        least = AIR_HU * (1 - ramp(self.patient.mr, 0.15, 0.75)) - 100 * self._under_skin
+        return hu + np.maximum(least - hu, 0) * np.maximum(self.doubt, ramp(least - hu, 300, 600))
+
+    def _with_sinus_walls(self, hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Beside the brain, air needs a wide void: a thin dark layer is skull. Also returns where air remains."""
+        air, bone = ramp(self.votes.hu, -150, -600) * self._under_skin, ramp(hu, 150, 500)
+        brain = self._near(self._signal * (1 - bone) * (1 - air) * self.patient.mask, 6) > 0.85
+        walled = ramp(self._near(bone, 4) / (self._near(1 - air, 4) + 1e-3), 0.08, 0.25)
+        walled *= ramp(self._near(brain, 8), 0.005, 0.03)
+        near_air = ramp(self._near(air, 1.5), 0.02, 0.15)
+        wall = near_air * walled * ramp(self._near(self._signal, 2), 0.05, 0.2) * self._under_skin * self.doubt
+        wall_hu = self._compact_hu * (1 - self._near(self._signal, 1))
+        return hu + wall * np.maximum(wall_hu - hu, 0), near_air * (1 - wall)
+
+    def _with_skull_edges(self, hu: np.ndarray, near_air: np.ndarray) -> np.ndarray:
+        """Next to the atlases' bone, dark is bone; bright is soft tissue unless it lies deep in it, as marrow does."""
+        bone = self._near(ramp(hu, 150, 500), 2)
+        dark = ramp(bone, 0.1, 0.3) * (1 - near_air) * self._under_skin * self.doubt
+        hu = hu + dark * np.maximum(self._compact_hu * (1 - self._signal) - hu, 0)
+        bright = ramp(self.patient.mr, 0.5, 0.8) * ramp(bone, 0.95, 0.75) * self.doubt
+        return hu - bright * np.maximum(hu - _SOFT_HU, 0)
+
+    def _sharpened(self, hu: np.ndarray) -> np.ndarray:
+        """Undo the blur of interpolation and averaging, where the atlases fit well enough to say where edges are."""
+        detail = hu - self._mean_in(self.patient.mask, hu, max(1.0, 0.8 * min(self.patient.grid.spacing_mm)))
+        return hu + _SHARPENING * (1 - self.doubt) * self._under_skin * detail
