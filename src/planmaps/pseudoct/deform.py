@@ -9,10 +9,10 @@ import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
+from planmaps.parallel import in_threads
 from planmaps.progress import Progress
 from planmaps.pseudoct.atlas import BRAIN, COVERED_BIT, HEAD_BIT, Atlas
 from planmaps.pseudoct.mr import FINEST_MM, HeadMR
-from planmaps.pseudoct.parallel import in_threads
 from planmaps.registration import register
 from planmaps.registration.raster import Raster, regridded, respaced, within_grid
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.output import new_file
+from planmaps.parallel import in_threads
 from planmaps.progress import Progress, within
 from planmaps.pseudoct.atlas import Atlas
 from planmaps.pseudoct.deform import Patient, deform_all, deformed, mean_hu, sound
-from planmaps.pseudoct.parallel import in_threads
 from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process, histogram_matched
 
 _MOST_TARGETS = 12  # a larger library is tried on this many of its atlases, so that time grows in proportion

@@ -11,7 +11,7 @@ from planmaps.registration.raster import Raster, blurred, regridded
 
 CRANIUM_MM = 110.0
 """From the vertex to about the skull base."""
-_SKIN_SIGNAL = 0.25  # of the brain's
+_SKIN_SIGNAL = 0.28  # of the scalp's, whose outermost layer is darker than the fat beneath
 _WIDTH_MM = (80.0, 230.0)  # from a newborn to the largest adult, with room to spare
 _LEAST_SKULL_SHARE = 0.4
 
@@ -30,9 +30,14 @@ def box_around(mask: np.ndarray, grid: Grid, margin_mm: float) -> tuple[slice, .
     return tuple(box)
 
 
+def _axial_axis(grid: Grid) -> int:
+    """The axis of an array that runs from foot to head."""
+    return 2 - int(np.abs(grid.direction[6:]).argmax())
+
+
 def _filled(mask: np.ndarray, grid: Grid) -> np.ndarray:
     """With the holes of each axial plane filled, whichever way the slices were stored."""
-    axial = 2 - int(np.abs(grid.direction[6:]).argmax())
+    axial = _axial_axis(grid)
     in_plane = np.zeros((3, 3, 3), bool)
     in_plane[1] = ndimage.generate_binary_structure(2, 1)
     labels, count = ndimage.label(~np.moveaxis(mask, axial, 0), in_plane)
@@ -55,9 +60,13 @@ def solid_body(tissue: np.ndarray, grid: Grid) -> np.ndarray:
 
 def skin_outline(mr: Raster, body: Raster) -> np.ndarray:
     """Everything inside the skin, for an MR whose brain has the signal 1. `body` is a rough mask, coarse or not."""
-    depth = regridded(blurred(body.voxels, body.grid, 3), body.grid, mr.grid)
-    tissue = blurred(mr.voxels, mr.grid, 0.6) > _SKIN_SIGNAL
-    return _filled((depth > 0.93) | (tissue & (depth > 0.07)), mr.grid)
+    solid = body.voxels.copy()
+    planes = np.moveaxis(solid, _axial_axis(body.grid), 0)
+    planes[:, [0, -1]] = planes[:, :, [0, -1]] = False  # a head that nearly touches the side of the image ends there
+    depth = regridded(blurred(solid, body.grid, 3), body.grid, mr.grid)
+    core, near, signal = depth > 0.93, depth > 0.07, blurred(mr.voxels, mr.grid, 0.6)
+    scalp = np.clip(np.percentile(signal[near & ~core][::7], 85), 0.6, 1.2)
+    return _filled(core | (near & (signal > _SKIN_SIGNAL * scalp)), mr.grid)
 
 
 def points_mm(mask: np.ndarray, grid: Grid) -> np.ndarray:

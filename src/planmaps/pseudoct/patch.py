@@ -1,4 +1,4 @@
-"""Local patch-weighted fusion: each voxel takes the CT of the atlas voxels whose MR surroundings are most like its own."""
+"""Local patch-weighted fusion: each voxel takes the CT of the atlas voxels whose MR patch is most like its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from itertools import product
 
 import numpy as np
 
+from planmaps.parallel import in_threads
 from planmaps.progress import Progress
 from planmaps.pseudoct.atlas import BRAIN
 from planmaps.pseudoct.deform import DeformedAtlas, Patient
-from planmaps.pseudoct.parallel import in_threads
 from planmaps.registration.raster import gaussian_matrix, separable
 
 _PATCH_MM = 1.2  # the standard deviation of the patch's Gaussian window

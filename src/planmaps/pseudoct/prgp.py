@@ -12,10 +12,10 @@ from functools import cached_property
 
 import numpy as np
 
+from planmaps.parallel import in_threads
 from planmaps.progress import Progress
 from planmaps.pseudoct.atlas import BRAIN
 from planmaps.pseudoct.deform import DeformedAtlas, Patient
-from planmaps.pseudoct.parallel import in_threads
 
 NEIGHBOURS = {0: 0, 8: 1, 24: 2}
 """How far, in voxels, that many neighbours reach."""

@@ -1,4 +1,4 @@
-"""Work on one patient's arrays. Threads share them, and numpy computes without holding the interpreter's lock."""
+"""Work on one scan's arrays. Threads share them, and numpy computes without holding the interpreter's lock."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
@@ -10,7 +10,7 @@ from planmaps.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 6  # each registration needs about 0.4 GiB
+_MOST_THREADS = 6  # memory grows with their number: a registration needs about 0.4 GiB
 
 
 def in_threads(
