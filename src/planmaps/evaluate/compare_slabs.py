@@ -63,10 +63,10 @@ class Pair:
         labels, wanted = self._select(reference, first, last, core, totals)
         if self.box is not None:
             k, j, i = np.ogrid[start:stop, : grid.size[1], : grid.size[0]]
-            for index, low, high in zip((i, j, k), self.box[:3], self.box[3:], strict=True):
-                wanted &= (low <= index) & (index <= high)
+            for along, low, high in zip((i, j, k), self.box[:3], self.box[3:], strict=True):
+                wanted &= (low <= along) & (along <= high)
         counted = wanted & ~np.isnan(estimate[core])
-        totals.wanted = np.count_nonzero(wanted)
+        totals.wanted = int(np.count_nonzero(wanted))
         e, r = estimate[core][counted], reference[core][counted]
         if sink is not None:
             self._write(sink, start, counted, e, r, reference[core])

@@ -26,10 +26,11 @@ from planmaps.registration.raster import Raster, blurred
 _EDGE_MM = 2.0
 """How far off a border between classes may be."""
 _LEAST_SOFT_SHARE = 0.3
-_BULK_VALUES = ", ".join(f"{name} {BULK[label].coefficients[0]:.0f}" for label, (name, _) in CLASSES.items())
+_BULK_VALUES = "each class has one bulk HU: " + ", ".join(
+    f"{name} {BULK[label].coefficients[0]:.0f}" for label, (name, _) in CLASSES.items()
+)
 _WARNINGS = {
-    "bulk": f"No library or model was fitted, so each class has one bulk HU: {_BULK_VALUES}. "
-    "An atlas library of your own scans is more accurate.",
+    "bulk": f"No library or model was fitted, so {_BULK_VALUES}. An atlas library of your own scans is more accurate.",
     "published": "The published coefficients hold only for the authors' scanner and protocol (1.5 T, TR 400 ms, "
     "TE 10 ms). On any other MR the HU are arbitrary; fit on a library instead.",
 }
@@ -91,37 +92,34 @@ class ClassCurves:
 
     def __call__(self, head: HeadMR, progress: Progress, labels: Volume | None = None) -> Estimate:
         progress(0.0, "Finding the classes")
-        source, curves, warnings = (
-            self.source,
-            self.curves,
-            [_WARNINGS[self.source]] if self.source in _WARNINGS else [],
-        )
-        if self.weighting not in (None, head.weighting):
-            source, curves = "bulk", BULK
-            warnings = [
-                f"The fit is for {self.weighting} and this MR is {head.weighting}, "
-                f"so each class has one bulk HU instead: {_BULK_VALUES}."
-            ]
+        source, curves = (self.source, self.curves) if self.weighting in (None, head.weighting) else ("bulk", BULK)
+        warnings = [_WARNINGS[self.source]] if self.source in _WARNINGS else []
+        if source != self.source:
+            warnings.append(f"The fit is for {self.weighting} and this MR is {head.weighting}, so {_BULK_VALUES}.")
         record: dict[str, Any] = {"hu_from": source, "classes": {name: key for key, (name, _) in CLASSES.items()}}
         if labels is None:
             classes, clusters = classify(head)
             record |= {"classes_from": "mr", "cluster_centres": clusters.centres.tolist()}
-            warnings.append(
-                "Air and bone are told apart by their place alone. Check the sinuses and ears in `classes`."
-            )
+            warnings.append("Air and bone are told apart by place alone. Check the sinuses and ears in `classes`.")
         else:
             classes, record["classes_from"] = _edited(labels, head, warnings), "user"
         progress(0.8, "Assigning HU")
         signal = head.series.slab(0, head.grid.size[2]) if source == "published" else head.voxels
-        hu, sd_hu = np.full(classes.shape, AIR_HU, np.float32), np.zeros(classes.shape, np.float32)
-        box = box_around(classes > 0, head.grid, 3 * _EDGE_MM)
-        for label, curve in curves.items():
-            mine = classes[box] == label
-            hu[box][mine], sd_hu[box][mine] = curve(signal[box][mine]), curve.sd_hu
-        part = Raster(hu, head.grid).cropped(box)
-        mean, mean_square = (blurred(values, part.grid, _EDGE_MM) for values in (part.voxels, part.voxels**2))
-        sd_hu[box] = np.sqrt(sd_hu[box] ** 2 + np.maximum(mean_square - mean**2, 0))
+        hu, sd_hu = _assigned(classes, Raster(signal, head.grid), curves)
         return Estimate(hu, sd_hu, record=record, warnings=warnings, labels=classes)
+
+
+def _assigned(classes: np.ndarray, signal: Raster, curves: Curves) -> tuple[np.ndarray, np.ndarray]:
+    """HU, and their uncertainty: each class's own spread, and that of the HU nearby."""
+    hu, sd_hu = np.full(classes.shape, AIR_HU, np.float32), np.zeros(classes.shape, np.float32)
+    box = box_around(classes > 0, signal.grid, 3 * _EDGE_MM)
+    for label, curve in curves.items():
+        mine = classes[box] == label
+        hu[box][mine], sd_hu[box][mine] = curve(signal.voxels[box][mine]), curve.sd_hu
+    part = Raster(hu, signal.grid).cropped(box)
+    mean, mean_square = (blurred(values, part.grid, _EDGE_MM) for values in (part.voxels, part.voxels**2))
+    sd_hu[box] = np.sqrt(sd_hu[box] ** 2 + np.maximum(mean_square - mean**2, 0))
+    return hu, sd_hu
 
 
 def _edited(labels: Volume, head: HeadMR, warnings: list[str]) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from planmaps.pseudoct.fcm_brain import find_brain
 from planmaps.pseudoct.fcm_clusters import Clusters, fuzzy_c_means
 from planmaps.pseudoct.fcm_labels import AIR, BONE, FAT, SOFT_TISSUE, SPONGY_BONE
 from planmaps.pseudoct.fcm_rays import offsets_mm
@@ -47,16 +48,17 @@ def classify(head: HeadMR) -> tuple[np.ndarray, Clusters]:
     signal, body = Raster(blurred(part.voxels, grid, 0.5), grid), Raster(inside, grid).on(coarse)
     # With all that is brighter than brain as one value, the clusters are bone and air, muscle, and brain and fat.
     clusters = fuzzy_c_means(np.minimum(signal.voxels[inside], 1))
-    darkest, border = float(clusters.centres[0]), float(clusters.borders[0])
-    skull = find_skull(signal, body, clusters, head.weighting in ("T2", "PD"))
+    brain = find_brain(signal, body, clusters, head.weighting in ("T2", "PD"))
+    darkest, border = brain.bone_signal, (brain.bone_signal + brain.muscle_signal) / 2
+    skull = find_skull(signal, body, brain)
     places = _places(skull, body)
     past_inner, past_outer, past_skin = skull.rays.beyond_mm([skull.inner_mm, skull.outer_mm, skull.skin_mm], coarse)
-    past_inner[skull.among_brain] = np.minimum(past_inner[skull.among_brain], -2)
+    past_inner[brain.among] = np.minimum(past_inner[brain.among], -2)  # rays only graze the cisterns
     deep = grown(body.voxels, coarse, -6) & (past_skin < -5)
     # A cavity is a volume without any signal; bone has a little, or is thin.
     noise = 0.0 if inside.all() else float(np.median(signal.voxels[~inside]))
-    void = blurred(signal.on(coarse).voxels, coarse, 1.2) < noise + 0.6 * (darkest - noise)
-    void = Raster(void & deep & (past_inner > _WALL_MM + 1), coarse)
+    silent = blurred(signal.on(coarse).voxels, coarse, 1.2) < noise + 0.6 * (darkest - noise)
+    void = Raster(silent & deep & (past_inner > _WALL_MM + 1), coarse)
     mastoids = places.mastoids & deep & (past_inner > _WALL_MM) & (blurred(void.voxels, coarse, 3) > 0.1)
 
     def fine(field: np.ndarray) -> np.ndarray:
@@ -68,8 +70,9 @@ def classify(head: HeadMR) -> tuple[np.ndarray, Clusters]:
     labels = np.full(grid.shape, SOFT_TISSUE, np.uint8)
     labels[shell & ~fine(past_inner - np.where(places.vault, _THICKEST_VAULT_MM, _THICKEST_BASE_MM))] = SPONGY_BONE
     labels[shell & dark] = BONE
-    labels[dark & (signal.voxels > darkest) & fine(places.cisterns)] = SOFT_TISSUE
-    labels[outside_brain & (signal.voxels < 0.4 * darkest + 0.6 * border) & fine(places.jaws_and_spine & deep)] = BONE
+    labels[(signal.voxels > darkest) & fine(places.cisterns)] = SOFT_TISSUE
+    very_dark = blurred(signal.voxels < 0.4 * darkest + 0.6 * border, grid, 1) > 0.5
+    labels[outside_brain & very_dark & fine(places.jaws_and_spine & deep)] = BONE
     labels[fine(places.eyes & (past_inner > _THICKEST_BASE_MM))] = SOFT_TISSUE
     cavities = fine(_cavities(void, places, past_inner, past_outer))
     labels[cavities] = np.where(dark[cavities], AIR, SOFT_TISSUE)
@@ -111,8 +114,8 @@ def _places(skull: Skull, body: Raster) -> _Places:
         nose=(side < 14) & ((back > 4) | (down > 40)) & (back < 50) & (down > 18) & (down < 72),
         airways=midface | pharynx,
         cheeks=(side < 45) & (back < 62) & (down > 40) & (down < 95),
-        eyes=(side > 19) & (side < 48) & (back < 28) & (down > 20) & (down < 46),
+        eyes=(side > 19) & (side < 48) & (back < 28) & (down > 18) & (down < 50),
         cisterns=(side < 16) & (back > 50) & (back < 125) & (down > 0),
         mastoids=(side > 36) & (back > 60) & (back < 120) & (down > 26) & (down < 85),
-        jaws_and_spine=((down > 72) & (back < 125)) | ((down > 45) & (back < 60)),
+        jaws_and_spine=down > np.select([back < 30, back < 60, back < 125], [64, 45, 72], np.inf),
     )

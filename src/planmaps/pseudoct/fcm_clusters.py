@@ -25,13 +25,13 @@ class Clusters:
         return (self.centres[1:] + self.centres[:-1]) / 2
 
     def labels(self, values: np.ndarray) -> np.ndarray:
-        return sum(((values > border).view(np.uint8) for border in self.borders.tolist()), np.uint8(0))
+        return np.searchsorted(self.borders, values)
 
     def memberships(self, values: np.ndarray) -> np.ndarray:
         """u_ik = 1 / Σ_j (d_ik / d_jk)^(2 / (m − 1)), as [cluster, ...]. A value on a centre belongs to it alone."""
         centres = self.centres.astype(np.result_type(values, np.float32))
         distances = np.abs(np.subtract.outer(centres, values))
-        np.maximum(distances, 1e-12 * np.ptp(centres), out=distances)
+        np.maximum(distances, 1e-12 * (np.ptp(centres) or 1), out=distances)
         weights = np.divide(distances.min(axis=0), distances, out=distances)
         weights **= 2 / (self.fuzziness - 1)
         weights /= weights.sum(axis=0)
@@ -39,21 +39,27 @@ class Clusters:
 
 
 def fuzzy_c_means(values: np.ndarray, count: int = 3, fuzziness: float = 2.0, tolerance: float = 1e-5) -> Clusters:
-    """Start at quantiles, and stop when no centre moves by more than `tolerance` of the values' range."""
-    values = values.ravel()
-    span = float(values.max()) - float(values.min()) if values.size else 0.0
-    bins = ((values - np.float32(values.min())) * np.float32((_BINS - 1) / span)).astype(np.intp) if span else []
-    counts = np.bincount(bins)
-    if np.count_nonzero(counts) < count:
+    """Stops when no centre moves by more than `tolerance` of the values' range.
+
+    It starts at quantiles and, as a background can take all of those, at even steps; the better end wins.
+    """
+    levels, counts = _histogram(values.ravel())
+    if len(levels) < count:
         raise PlanmapsError(f"The image has fewer than {count} different values, so it has no {count} classes.")
-    levels, counts = np.bincount(bins, values)[counts > 0] / counts[counts > 0], counts[counts > 0]
-    # Quantiles of the tempered histogram, as a background that fills most of an image would take every start.
-    share = np.cumsum(np.sqrt(counts))
-    clusters = Clusters(np.interp((np.arange(count) + 0.5) / count * share[-1], share, levels), fuzziness)
-    clusters.centres[:] += 1e-6 * span * np.arange(count)
-    for _ in range(_MOST_ITERATIONS):
-        weights = clusters.memberships(levels) ** fuzziness * counts
-        previous, clusters = clusters, Clusters(np.sort(weights @ levels / weights.sum(axis=1)), fuzziness)
-        if np.abs(clusters.centres - previous.centres).max() <= tolerance * span:
-            break
-    return clusters
+    shares, span, ends = (np.arange(count) + 0.5) / count, np.ptp(levels), []
+    for centres in (np.interp(shares * counts.sum(), np.cumsum(counts), levels), levels[0] + shares * span):
+        for _ in range(_MOST_ITERATIONS):
+            weights = Clusters(centres, fuzziness).memberships(levels) ** fuzziness * counts
+            previous, centres = centres, weights @ levels / weights.sum(axis=1)
+            if np.abs(centres - previous).max() <= tolerance * span:
+                break
+        ends.append((np.sum(weights * (levels - centres[:, None]) ** 2), np.sort(centres)))
+    return Clusters(min(ends, key=lambda end: end[0])[1], fuzziness)
+
+
+def _histogram(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the count of each bin that isn't empty."""
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    bins = ((values - np.float32(low)) * np.float32((_BINS - 1) / (high - low or 1))).astype(np.intp)
+    counts = np.bincount(bins)
+    return np.bincount(bins, values)[counts > 0] / counts[counts > 0], counts[counts > 0]

@@ -23,6 +23,7 @@ _AGREEING = {
 }
 _FEWEST_SAMPLES = 6
 _MOST_FOLDS = 10
+_REWEIGHTINGS = 20
 _MOST_REMEMBERED = 500
 _SAMPLED: dict[tuple[Any, ...], np.ndarray] = {}
 """By an atlas's checksums, so that a leave-one-out study classifies each atlas once and not in every fold."""
@@ -37,7 +38,8 @@ class Curve:
     """The signal is clamped to it."""
 
     def __call__(self, signal: np.ndarray) -> np.ndarray:
-        return polynomial.polyval(np.clip(signal, *self.signal_range), np.array(self.coefficients, np.float32))
+        low, high = self.signal_range
+        return np.polyval(np.array(self.coefficients[::-1], np.float32), np.clip(signal, low, high))
 
     @classmethod
     def within(cls, coefficients: Sequence[float], sd_hu: float, low: float, high: float) -> "Curve":
@@ -52,9 +54,13 @@ class Curve:
 
     @classmethod
     def fitted(cls, signal: np.ndarray, hu: np.ndarray, order: int) -> "Curve":
+        """By least absolute error, as the MAE judges it; squares would let misclassed voxels tilt the line."""
         low, high = np.percentile(signal, [0.5, 99.5]).tolist()
         terms = polynomial.polyvander(signal.astype(float), order)
-        coefficients = np.linalg.lstsq(terms, hu, rcond=1e-9)[0]
+        weights = np.ones(len(hu))
+        for _ in range(_REWEIGHTINGS):
+            coefficients = np.linalg.lstsq((terms.T * weights) @ terms, (terms.T * weights) @ hu, rcond=1e-13)[0]
+            weights = 1 / np.maximum(np.abs(terms @ coefficients - hu), 1)
         return cls.within(coefficients.tolist(), float(np.std(terms @ coefficients - hu)), low, high)
 
 

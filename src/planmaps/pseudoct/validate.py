@@ -58,7 +58,7 @@ def validate(
         warnings.append(f"With fewer than {FEWEST_CASES} people, no difference between methods is tested.")
     if people < len(folds):
         warnings.append("Some atlases have the same MR. They were left out together, but each counts as a case.")
-    study = {**_tables(folds, names), "mask": MASK, "warnings": warnings}
+    study: dict[str, Any] = {**_tables(folds, names), "mask": MASK, "warnings": warnings}
     study["settings"] = {method.name: method.settings for method in chosen}
     if output is not None:
         progress(0.95, "Writing the study")
@@ -128,7 +128,7 @@ def _histogram(folds: Sequence[Fold], methods: Sequence[str]) -> Rows:
     for fold in folds:
         for index, (method, result) in enumerate(fold.results.items()):
             for line in result.histograms["values"]:
-                row = rows.setdefault(line["value"], {"hu": line["value"], **dict.fromkeys(("CT", *methods), 0)})
+                row = rows.setdefault(line["value"], {"hu": line["value"], **dict.fromkeys((*methods, "CT"), 0)})
                 row["CT"] += line["reference"] * (index == 0)
                 row[method] += line["estimate"]
     return list(rows.values())

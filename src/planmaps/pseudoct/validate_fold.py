@@ -45,13 +45,12 @@ def run_fold(library: AtlasLibrary, methods: Sequence[PseudoCTMethod], name: str
     registrations: dict[str, DeformedAtlas] = {}
     registering_s = 0.0
     for method in methods:
+        shared: dict[str, Any] = {"registrations": registrations} if isinstance(method, AtlasFusion) else {}
         try:
             started = perf_counter()
             model = method.fit(others)
             fitted = perf_counter()
-            maps = model.apply(
-                atlas.head, **({"registrations": registrations} if isinstance(method, AtlasFusion) else {})
-            )
+            maps = model.apply(atlas.head, **shared)
         except PlanmapsError as error:
             fold.warnings.append(f"{name}, {method.name}: {error}")
             continue

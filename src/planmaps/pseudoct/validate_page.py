@@ -13,7 +13,7 @@ from planmaps.errors import PlanmapsError
 from planmaps.evaluate.compare_page import TITLES, digits, histogram_chart
 from planmaps.evaluate.errors import TISSUES
 from planmaps.progress import silent
-from planmaps.pseudoct.fcm import FCMRegression
+from planmaps.pseudoct.fcm import ClassCurves, FCMRegression
 from planmaps.pseudoct.fcm_labels import BONE, CLASSES, FAT, SOFT_TISSUE, SPONGY_BONE
 from planmaps.pseudoct.library import AtlasLibrary
 from planmaps.pseudoct.method import PseudoCTMethod
@@ -95,11 +95,12 @@ def _differences(folds: Sequence[Fold], methods: Sequence[str], tissue: str) -> 
     return list(rows.values())
 
 
-def _scatter(fit: Any, labels: Sequence[int]) -> Figure:
+def _scatter(fit: ClassCurves, labels: Sequence[int]) -> Figure:
     traces: list[Line | Points] = []
     for label in labels:
         signal, hu = fit.samples[fit.samples[:, 0] == label, 1:].T
-        step, along = len(signal) // 300 + 1, np.linspace(*fit.curves[label].signal_range, 30)
+        low, high = fit.curves[label].signal_range
+        step, along = len(signal) // 300 + 1, np.linspace(low, high, 30)
         traces += [Points(CLASSES[label][0], signal[::step], hu[::step])]
         traces += [Line(f"fit to {CLASSES[label][0]}", along, fit.curves[label](along))]
     return chart(traces, x_label="MR signal (brain = 1)", y_label="HU", size=(400, 250))

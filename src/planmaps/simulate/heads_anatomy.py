@@ -177,7 +177,7 @@ def _paint_face(face: Canvas, anatomy: Anatomy, cavity: np.ndarray, skin: np.nda
         (-1, 1), anatomy.frontal_sinus, anatomy.maxillary_sinus, anatomy.mucosa_mm, strict=True
     ):
         part = face.near((side * 27, -63, -63), (22, 26, 24))
-        sinus = part.ellipsoid((side * 27, -62, -63), np.multiply((14, 19, 16), maxillary)) + part.texture(4, 30)
+        sinus = part.ellipsoid((side * 27, -62, -63), [maxillary * r for r in (14, 19, 16)]) + part.texture(4, 30)
         _paint_sinus(part, np.maximum(sinus, room[part.window]), mucosa_mm)
         part = face.near((side * 12, -82, -10), (30, 18, 32))
         sinus = part.ellipsoid((side * 11 * frontal, -83, -11), (13 * frontal, 12, 16 * frontal))
@@ -208,7 +208,7 @@ def _paint_skull_base(base: Canvas, anatomy: Anatomy, cavity: np.ndarray, skin: 
     _paint_bone(base, np.maximum(np.minimum(clivus, mastoids), room), 1.8)
     petrous = base.tube([(16, -8, -48), (50, 10, -44)], [5, 9], mirrored=True)
     base.paint((np.maximum(petrous, room), Tissue.CORTICAL_BONE))
-    sphenoid = base.ellipsoid((0, -28, -44), np.multiply((14, 13, 9), anatomy.sphenoid_sinus))
+    sphenoid = base.ellipsoid((0, -28, -44), [anatomy.sphenoid_sinus * r for r in (14, 13, 9)])
     _paint_sinus(base, np.maximum(sphenoid + base.texture(4, 20), room + 1.5))
     cells = np.maximum(mastoids + 2 + 7 * (1.2 - anatomy.mastoid), 0.5 - 1.6 * np.abs(base.texture(6, 9)))
     ear_canals = base.tube([(44, 2, -48), (84, 2, -48)], [2.5, 4], mirrored=True)
