@@ -10,18 +10,14 @@ from os import PathLike
 from typing import Any, ClassVar
 
 from planmaps.errors import PlanmapsError
-from planmaps.options import Option, options_of
+from planmaps.options import Checked, Option, options_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class Method:
+class Method(Checked):
     """What all methods share. A method's module must import without torch."""
 
     job: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        for declared in options_of(self):
-            object.__setattr__(self, declared.name, declared.checked(getattr(self, declared.name)))
 
     @property
     def row(self) -> "Row":

@@ -48,6 +48,15 @@ def option(
     return cast(T, dataclasses.field(default=default, metadata=metadata))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass whose options are converted and checked when it is made."""
+
+    def __post_init__(self) -> None:
+        for declared in options_of(self):
+            object.__setattr__(self, declared.name, declared.checked(getattr(self, declared.name)))
+
+
 def options_of(settings: Any) -> list[Option]:
     """The options that a dataclass, or an instance of one, declares."""
     return [Option(f.name, f.default, **f.metadata) for f in dataclasses.fields(settings) if f.metadata]

@@ -45,7 +45,7 @@ def add_inserts(parser: ArgumentParser) -> None:
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
 
 
-def scans(args: Namespace, progress: Progress = silent, wanted: Sequence[str] = ()) -> list["DectScan"]:
+def scans(args: Namespace, progress: Progress = silent, wanted: Sequence[str] | None = None) -> list["DectScan"]:
     """One scan for each folder, or for each time that the channels are repeated. `wanted`: those of a model."""
     from planmaps.dect.channels import vmi_name
     from planmaps.dect.scan import DectScan
@@ -69,7 +69,7 @@ def scans(args: Namespace, progress: Progress = silent, wanted: Sequence[str] = 
     return [DectScan(progress, **dict(zip(given, paths, strict=True))) for paths in zip(*given.values(), strict=True)]
 
 
-def one_scan(args: Namespace, progress: Progress = silent, wanted: Sequence[str] = ()) -> "DectScan":
+def one_scan(args: Namespace, progress: Progress = silent, wanted: Sequence[str] | None = None) -> "DectScan":
     found = scans(args, progress, wanted)
     if len(found) != 1:
         raise PlanmapsError(

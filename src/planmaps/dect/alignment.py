@@ -1,6 +1,6 @@
 """Motion between the channels of a scan: measured from the images, and corrected where it exceeds a millimetre."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from planmaps.progress import Progress
 MAX_SHIFT_MM = 1.0
 MAX_MOTION_MM = 40.0
 """More than this is another set-up, and no motion."""
-_MAX_MISMATCH = 0.02
+_GOOD_MISMATCH, _MAX_MISMATCH = 0.004, 0.02
 _BLOCKS, _BLOCK_SLICES, _PIXEL_MM = 5, 6, 3.0
 _REGISTRATION_PIXEL_MM = 2.0
 
@@ -29,6 +29,37 @@ class Agreement:
     mismatch: float
     """The share of the body in which the two images show different things."""
 
+    @property
+    def good(self) -> bool:
+        return self.shift_mm <= MAX_SHIFT_MM and self.mismatch <= _GOOD_MISMATCH
+
+
+@dataclass(frozen=True)
+class _Pose:
+    """A correction, how far it moves the body, and the agreement that it leaves."""
+
+    transform: sitk.Transform | None
+    moved_mm: float
+    left: Agreement
+
+    def record(self, first: str, name: str) -> dict[str, Any]:
+        left = self.left
+        if left.mismatch > _MAX_MISMATCH or left.shift_mm > MAX_SHIFT_MM or self.moved_mm > MAX_MOTION_MM:
+            tried = "" if self.transform is None else f"after registration moved one by {self.moved_mm:.1f} mm, "
+            raise PlanmapsError(
+                f"The {first} and {name} channels don't show the same anatomy in the same pose: {tried}they are "
+                f"shifted by {left.shift_mm:.1f} mm and differ in {left.mismatch:.0%} of the body. "
+                "Give two series of one examination of one patient."
+            )
+        if self.transform is None:
+            note = f"The {name} channel lies within {left.shift_mm:.1f} mm of the {first} channel."
+            return {"shift_mm": round(left.shift_mm, 2), "corrected": False, "note": note}
+        note = (
+            f"The {name} channel had moved by up to {self.moved_mm:.1f} mm against the {first} channel. It was "
+            f"registered {'rigidly' if self.transform.IsLinear() else 'deformably'}; {left.shift_mm:.1f} mm remain."
+        )
+        return {"shift_mm": round(self.moved_mm, 2), "corrected": True, "note": note}
+
 
 def align(channels: Mapping[str, Series], progress: Progress) -> tuple[dict[str, sitk.Transform], dict[str, Any]]:
     """Transforms for the channels that moved against the first, and a record of what was measured."""
@@ -36,24 +67,18 @@ def align(channels: Mapping[str, Series], progress: Progress) -> tuple[dict[str,
     fixed, transforms, record = channels[first], {}, {}
     fixed_blocks = _blocks(first, fixed) if others else []
     for name in others:
-        found = _agreement(fixed_blocks, _blocks(name, on_grid(name, channels[name], fixed.grid)), fixed.grid)
-        shift_mm, corrected = found.shift_mm, found.shift_mm > MAX_SHIFT_MM or found.mismatch > _MAX_MISMATCH
-        note = f"The {name} channel lies within {shift_mm:.1f} mm of the {first} channel."
-        if corrected:
-            transforms[name], shift_mm = _registered(first, fixed, name, channels[name], progress)
-            moved = on_grid(name, channels[name], fixed.grid, transforms[name])
-            left = _agreement(fixed_blocks, _blocks(name, moved), fixed.grid)
-            if left.mismatch > _MAX_MISMATCH or left.shift_mm > MAX_SHIFT_MM or shift_mm > MAX_MOTION_MM:
-                raise PlanmapsError(
-                    f"The {first} and {name} channels don't show the same anatomy in the same pose: registration "
-                    f"moved it by {shift_mm:.1f} mm, and left a shift of {left.shift_mm:.1f} mm and a mismatch in "
-                    f"{left.mismatch:.0%} of the body. Give two series of one examination of one patient."
-                )
-            note = (
-                f"The {name} channel had moved by up to {shift_mm:.1f} mm against the {first} channel. "
-                f"It was registered; {left.shift_mm:.1f} mm remain."
-            )
-        record[name] = {"against": first, "shift_mm": round(shift_mm, 2), "corrected": corrected, "note": note}
+        best = _Pose(None, 0.0, _agreement(fixed_blocks, fixed.grid, name, channels[name], None))
+        for transform, moved_mm in (
+            () if best.left.good else _registrations(first, fixed, name, channels[name], progress)
+        ):
+            pose = _Pose(transform, moved_mm, _agreement(fixed_blocks, fixed.grid, name, channels[name], transform))
+            if best.left.shift_mm > MAX_SHIFT_MM or pose.left.mismatch < best.left.mismatch / 2:
+                best = pose
+            if best.left.good:
+                break
+        record[name] = {"against": first} | best.record(first, name)
+        if best.transform is not None:
+            transforms[name] = best.transform
     if "rho_e" in transforms and "zeff" in channels:
         transforms["zeff"] = transforms["rho_e"]
     return transforms, record
@@ -80,7 +105,7 @@ def _blocks(name: str, series: Series) -> list[np.ndarray]:
     if slices <= _BLOCKS * _BLOCK_SLICES * 1.2:
         spans = [(0, slices)]
     else:
-        starts = ((np.arange(_BLOCKS) + 0.5) * slices / _BLOCKS - _BLOCK_SLICES / 2).round().astype(int)
+        starts = ((np.arange(_BLOCKS) + 0.5) * slices / _BLOCKS - _BLOCK_SLICES / 2).round().astype(int).tolist()
         spans = [(start, start + _BLOCK_SLICES) for start in starts]
     blocks = []
     for start, stop in spans:
@@ -93,7 +118,10 @@ def _blocks(name: str, series: Series) -> list[np.ndarray]:
     return blocks
 
 
-def _agreement(fixed: list[np.ndarray], moving: list[np.ndarray], grid: Grid) -> Agreement:
+def _agreement(
+    fixed: list[np.ndarray], grid: Grid, name: str, series: Series, transform: sitk.Transform | None
+) -> Agreement:
+    moving = _blocks(name, on_grid(name, series, grid, transform))
     across, down = _bin_factors(grid, _PIXEL_MM)
     spacing_mm = (grid.spacing_mm[2], grid.spacing_mm[1] * down, grid.spacing_mm[0] * across)
     found = [_block_agreement(a, b, spacing_mm) for a, b in zip(fixed, moving, strict=True)]
@@ -131,20 +159,21 @@ def _block_agreement(fixed: np.ndarray, moving: np.ndarray, spacing_mm: tuple[fl
     return Agreement(float(np.linalg.norm(solution[:4])), float(mismatch))
 
 
-def _registered(
+def _registrations(
     first: str, fixed: Series, name: str, moving: Series, progress: Progress
-) -> tuple[sitk.Transform, float]:
-    """The transform from the first channel to the other, and the 95th percentile of the body's displacement."""
+) -> Iterator[tuple[sitk.Transform, float]]:
+    """A rigid transform to the other channel, then a deformable one, each with the body's displacement (95 %)."""
     from planmaps.registration import register
 
     fixed_hu, grid = _coarse(first, fixed)
     moving_hu, _ = _coarse(name, on_grid(name, moving, fixed.grid))
     seen = np.isfinite(fixed_hu + moving_hu)
     images = [grid.image(np.nan_to_num(hu, nan=AIR_HU)) for hu in (fixed_hu, moving_hu)]
-    found = register(*images, kind="motion", mask=grid.image(seen.astype(np.uint8)), progress=progress)
     body = np.argwhere(seen & (fixed_hu > -500))[:, ::-1]
-    moved_mm = found.displacement_mm(grid.points_mm(body[:: max(1, len(body) // 5000)]))
-    return found.transform, float(np.percentile(np.linalg.norm(moved_mm, axis=-1), 95))
+    points_mm = grid.points_mm(body[:: max(1, len(body) // 5000)])
+    for kind in ("rigid", "motion") if len(body) and grid.size[2] > 1 else ():
+        found = register(*images, kind=kind, mask=grid.image(seen.astype(np.uint8)), progress=progress)
+        yield found.transform, float(np.percentile(np.linalg.norm(found.displacement_mm(points_mm), axis=-1), 95))
 
 
 def _coarse(name: str, series: Series) -> tuple[np.ndarray, Grid]:

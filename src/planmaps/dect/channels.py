@@ -12,6 +12,8 @@ Channels = Mapping[str, np.ndarray]
 """Values by channel name: low, high, rho_e, zeff, vmi_80, ..."""
 
 AIR_HU = -1000.0
+AIR_BELOW_HU = -970.0
+"""Half way to the thinnest lung."""
 MIN_ZEFF = 0.5
 """Vendors write 0 where they have no Zeff."""
 BONE_EXCESS = 9.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.channels import MIN_ZEFF, Channels, Pair, excesses, vmi_kev, zeff_of
-from planmaps.dect.estimator import Estimate, Estimator
+from planmaps.dect.estimator import Estimate, Estimator, VoxelEstimator
 from planmaps.dect.method import DectMethod
 from planmaps.dect.model import DectModel, SizeFit
 from planmaps.dect.scan import DectScan
@@ -87,7 +87,7 @@ def _decomposition(channels: Sequence[str]) -> np.ndarray:
 
 
 @dataclass
-class _Formulas(Estimator):
+class _Formulas(VoxelEstimator):
     channels: tuple[str, ...]
     as_published: bool
 

@@ -35,6 +35,12 @@ class Estimator(ABC):
         """For float32 slices [k, j, i], which it must not change. Called from several threads at once."""
         return self.voxelwise(channels)
 
+    def at(self, channels: Channels, spacing_mm: Sequence[float], solid: np.ndarray) -> Estimate:
+        """As flat arrays, for the voxels of those slices in which `solid` is true. Most of a scan is air."""
+        box = body_box(solid.any(axis=0), self.margin_pixels)
+        rsp, density = self({name: values[box] for name, values in channels.items()}, spacing_mm)
+        return rsp[solid[box]], density[solid[box]]
+
     def for_scan(self, scan: DectScan) -> "Estimator":
         """Itself, set up for one scan's noise or channels."""
         return self
@@ -46,3 +52,17 @@ class Estimator(ABC):
     def details(self) -> dict[str, Any]:
         """Facts of the training for the manifest, such as `loss`: rows of step, training and validation."""
         return {}
+
+
+class VoxelEstimator(Estimator):
+    """One that never looks at a voxel's neighbours."""
+
+    def at(self, channels: Channels, spacing_mm: Sequence[float], solid: np.ndarray) -> Estimate:
+        return self.voxelwise({name: values[solid] for name, values in channels.items()})
+
+
+def body_box(solid: np.ndarray, margin: int) -> tuple[slice, slice, slice]:
+    """The part of all slices that holds the pixels of `solid`, which must not be empty."""
+    rows, columns = np.flatnonzero(solid.any(axis=1)), np.flatnonzero(solid.any(axis=0))
+    j, i = (slice(max(0, found[0] - margin), found[-1] + margin + 1) for found in (rows, columns))
+    return slice(None), j, i

@@ -47,13 +47,15 @@ def _radii_mm(grid: Grid) -> np.ndarray:
 
 def _within(series: Series, radius_mm: float) -> Series:
     beyond = _radii_mm(series.grid) > radius_mm
-    return replace(series, read=lambda start, stop: np.where(beyond, np.float32(PADDING_VALUE), series.read(start, stop)))
+    return replace(
+        series, read=lambda start, stop: np.where(beyond, np.float32(PADDING_VALUE), series.read(start, stop))
+    )
 
 
 def _cut_radius_mm(name: str, series: Series, other_name: str, other: Series) -> float | None:
     """The radius of a circle beyond which the image is blank, though it cuts a body that goes on in `other`."""
     grid, radii_mm = series.grid, _radii_mm(series.grid)
-    picked = np.unique(np.linspace(0, grid.size[2] - 1, 5).round().astype(int))
+    picked = np.unique(np.linspace(0, grid.size[2] - 1, 5).round().astype(int)).tolist()
     slices = np.concatenate([series.read(k, k + 1) for k in picked])
     radius_mm = float(radii_mm[(slices != slices[:, :1, :1]).any(axis=0)].max(initial=0))
     pixel_mm = max(grid.spacing_mm[:2])

@@ -20,6 +20,7 @@ from planmaps.physics.materials import MATERIALS, Material
 _ROI_SHARE = 0.7
 """Of the insert's diameter, as the consensus guide has it."""
 _UNMATCHED_COST, _SECOND_COPY_COST = 12.0, 2.0
+_CLEAR_COST = 3.0
 _MIN_FOUND_SHARE = 0.6
 
 
@@ -37,13 +38,19 @@ def find_inserts(scan: DectScan, phantom: str, densities: PathText | None = None
     known = [insert for insert in _of_batch(known, densities) if insert.name not in design.like_the_body]
     section = cross_section(scan)
     discs = find_discs(section, design.insert_radius_mm)
-    matches = _name(discs, [insert.material for insert in known], design.copies).pairs if discs else []
+    naming = _name(discs, [insert.material for insert in known], design.copies)
+    matches = naming.pairs
     missing = [insert.name for i, insert in enumerate(known) if i not in {material for _, material in matches}]
     if len(known) - len(missing) < _MIN_FOUND_SHARE * len(known) or len(matches) < 0.75 * len(discs):
         raise PlanmapsError(
             f"The scan doesn't look like a {name} phantom: of {len(discs)} inserts seen, {len(matches)} match one of "
             f"its {len(known)} materials. Check the phantom's name, or give an inserts table."
         )
+    for other, its in PHANTOMS.items():
+        if other != name and naming.cost > _CLEAR_COST:
+            materials = [each for each in MATERIALS[other].values() if each.name not in its.like_the_body]
+            if _name(discs, materials, its.copies).cost < min(naming.cost / 2, naming.cost - _CLEAR_COST):
+                raise PlanmapsError(f"The scan doesn't look like a {name} phantom: its inserts read as a {other}'s.")
     if missing:
         scan.warnings.append(f"Not found in the phantom: {', '.join(missing)}.")
     if unknown := len(discs) - len(matches):
@@ -87,6 +94,8 @@ class _Naming:
 
 def _name(discs: list[Disc], materials: list[Material], copies: int) -> _Naming:
     """The spectra are unknown, so try many on the first image; then let the best naming calibrate all channels."""
+    if not discs:
+        return _Naming(0.0, [])
     read = {name: np.array([disc.means[name] for disc in discs]) for name in discs[0].means}
     first = next(iter(read))
     if first == "rho_e":

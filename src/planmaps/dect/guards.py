@@ -1,6 +1,6 @@
 """Refusals of channels that don't belong together, and of scans that a model wasn't made for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -52,32 +52,32 @@ def check_protocol(calibrated: Mapping[str, Mapping[str, Any]], channels: Mappin
 
 
 def check_records(channels: Mapping[str, Series]) -> None:
-    """What the headers alone show."""
+    """Refuse for all that the headers alone show."""
+    if faults := list(dict.fromkeys([*_record_faults(channels), *_overlap_faults(channels)])):
+        raise PlanmapsError(f"{' '.join(faults)} Give the series of one examination, reconstructed alike.")
+
+
+def _record_faults(channels: Mapping[str, Series]) -> Iterator[str]:
     for name, series in channels.items():
         kev, stated = vmi_kev(name), series.acquisition.kev
         if kev and stated and abs(kev - stated) > 0.5:
-            raise PlanmapsError(f"{series.name} is given as {kev:g} keV, but its header says {stated:g} keV.")
+            yield f"{series.name} is given as {kev:g} keV, but its header says {stated:g} keV."
     for (name, one), (other_name, other) in combinations(channels.items(), 2):
         a, b = one.acquisition, other.acquisition
         if a.patient_key and b.patient_key and a.patient_key != b.patient_key:
-            raise PlanmapsError(f"The {name} and {other_name} channels are of two patients: their IDs differ.")
+            yield f"The {name} and {other_name} channels are of two patients: their IDs differ."
     if "low" in channels and "high" in channels:
         low, high = channels["low"].acquisition, channels["high"].acquisition
         shared = {key: low.protocol()[key] for key in ("manufacturer", "scanner", "kernel")}
         if differences := protocol_differences(shared, high.protocol()):
-            raise PlanmapsError(
-                f"The low and high channels are no pair: {'; '.join(differences)}. "
-                "Give two series of one examination, reconstructed alike."
-            )
+            yield f"The low and high channels are no pair: {'; '.join(differences)}."
         for ours, theirs, unit in ((low.kev, high.kev, "keV"), (low.kvp, high.kvp, "kVp")):
             if ours and theirs and ours > theirs:
-                raise PlanmapsError(
-                    f"The channels are exchanged: low is at {ours:g} {unit}, high at {theirs:g} {unit}."
-                )
+                yield f"The channels are exchanged: low is at {ours:g} {unit}, high at {theirs:g} {unit}."
 
 
-def check_overlap(channels: Mapping[str, Series]) -> None:
-    """Refuse a channel that covers little of the first, and the first little of it."""
+def _overlap_faults(channels: Mapping[str, Series]) -> Iterator[str]:
+    """A channel that covers little of the first, and the first little of it."""
     (first_name, first), *others = channels.items()
 
     def share(one: Series, other: Series) -> float:
@@ -91,9 +91,9 @@ def check_overlap(channels: Mapping[str, Series]) -> None:
 
     for name, series in others:
         if max(share(first, series), share(series, first)) < _MIN_OVERLAP:
-            raise PlanmapsError(
+            yield (
                 f"The {first_name} channel ({extent(first)}) and the {name} channel ({extent(series)}) "
-                "hardly overlap in space. Give two series of one examination."
+                "hardly overlap in space."
             )
 
 

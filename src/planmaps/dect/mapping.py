@@ -10,13 +10,13 @@ import numpy as np
 
 from planmaps.dect import guards
 from planmaps.dect.axial import slice_axis, swapped
-from planmaps.dect.channels import Pair, as_hu
-from planmaps.dect.estimator import Estimate
-from planmaps.dect.flags import TissueRegion, fill_missing
-from planmaps.dect.noise import noise_covariance, pair_noise_sd_hu
+from planmaps.dect.channels import AIR_BELOW_HU, Channels, Pair, as_hu
+from planmaps.dect.estimator import body_box
+from planmaps.dect.flags import METAL_HU, TissueRegion, fill_missing
+from planmaps.dect.noise import Denoiser, noise_covariance
 from planmaps.dect.provenance import provenance
 from planmaps.dect.scan import DectScan
-from planmaps.dect.size import SizeRange, is_cut_off, water_equivalent_diameter_mm
+from planmaps.dect.size import SizeRange, diameters_of, is_cut_off
 from planmaps.dect.spectral import SpectralModel
 from planmaps.dect.validation import Bias
 from planmaps.io.maps import Maps, Output, map_sink
@@ -30,8 +30,9 @@ if TYPE_CHECKING:
     from planmaps.dect.model import DectModel
 
 QUANTITIES = {"rsp": "rsp", "density": "density", "uncertainty": "rsp-uncertainty", "flags": "flags"}
-AIR_BELOW_HU = -970.0
+_SOLID_IN_LOW_HU = -800.0
 _SLAB_VOXELS = 2**20
+_STEP_HU = 100.0
 _FLAGGED_UNCERTAINTY = {Flag.METAL: 0.3, Flag.MOTION: 0.2, Flag.OUTSIDE_CALIBRATION: 0.05} | dict.fromkeys(
     (Flag.CONTRAST, Flag.OUTSIDE_FIELD, Flag.BODY_SIZE, Flag.MISSING_ZEFF), 0.02
 )
@@ -43,7 +44,7 @@ def map_scan(
 ) -> Maps:
     mapper = _Mapper(model, scan, metal)
     axis, flagged = slice_axis(scan.output_grid), Counter[int]()
-    with map_sink(scan.output_grid, QUANTITIES, output) as sink:
+    with map_sink(scan.output_grid, QUANTITIES, output, next(iter(scan.sources.values())).acquisition) as sink:
         held: dict[int, dict[str, np.ndarray]] = {}
 
         def run(span: tuple[int, int]) -> Counter[int]:
@@ -87,14 +88,14 @@ class _Mapper:
         self.sizes = SizeRange(tuple(size.diameter_mm for size in model.sizes if size.diameter_mm))
         self.sizes.check(as_hu(self.pair.high, scan.sample[self.pair.high]), self.spacing_mm)
         self.spectra = [size.spectral or SpectralModel.nominal(self.names) for size in model.sizes]
-        difference_sd_hu = pair_noise_sd_hu(scan, self.pair)
+        difference_sd_hu = Denoiser.of(scan, self.pair).difference_sd_hu
         self.regions = []
         for size, spectral in zip(model.sizes, self.spectra, strict=True):
             calibrated = np.array([row["mean"][self.pair.high] for row in size.inserts])
             densest_hu = float(as_hu(self.pair.high, calibrated).max()) if size.inserts else None
             self.regions.append(TissueRegion.of(spectral, self.pair, densest_hu, difference_sd_hu))
         self.bias, self.noise_rsp = Bias.of(model.validation), self._noise_rsp()
-        self.air = model.method.rsp(AIR), AIR.density_g_cm3
+        self.air = {"rsp": model.method.rsp(AIR), "density": AIR.density_g_cm3, "uncertainty": 0.001}
         self.metal = None if metal is None else (model.method.rsp(metal), metal.density_g_cm3)
         self.diameters_mm = np.zeros(scan.grid.size[2])
         flags = np.arange(2 * max(Flag))
@@ -134,71 +135,62 @@ class _Mapper:
         """The four maps, and the number of voxels in the body with each value of the flags."""
         context = self.estimators[0].context_slices
         first, last = max(0, start - context), min(stop + context, self.scan.grid.size[2])
-        own = slice(start - first, stop - first)
         channels = {name: self.scan.channels[name].slab(first, last) for name in self.names}
         missing = fill_missing(channels, self.spectra[-1])
         high = as_hu(self.pair.high, channels[self.pair.high])
-        shape = high[own].shape
-        maps = {
-            "rsp": np.full(shape, self.air[0], np.float32),
-            "density": np.full(shape, self.air[1], np.float32),
-            "uncertainty": np.full(shape, self.air[0], np.float32),
-            "flags": np.zeros(shape, np.uint16) if missing is None else missing[own] * np.uint16(Flag.OUTSIDE_FIELD),
-        }
-        solid, counts = high > AIR_BELOW_HU, Counter[int]()
-        box = _box(solid.any(axis=0), self.estimators[0].margin_pixels)
-        if box is None:
-            return maps, counts
-        cut_off = is_cut_off(high)
-        channels = {name: values[box] for name, values in channels.items()}
-        diameters_mm = water_equivalent_diameter_mm(high[box], self.spacing_mm)
-        self.diameters_mm[start:stop] = diameters_mm[own]
-        wrong_size, weights = self.sizes.is_outside(diameters_mm, cut_off), self.sizes.weights(diameters_mm)
-        whole = self._estimate(channels, weights) if context or self.estimators[0].slab_slices > 1 else None
-        for k in range(own.start, own.stop):  # a slice at a time stays in the processor's cache
-            image = {name: np.ascontiguousarray(values[k : k + 1]) for name, values in channels.items()}
-            rsp, density = (
-                (each[k : k + 1] for each in whole) if whole else self._estimate(image, weights[:, k : k + 1])
-            )
-            region, plane = self.regions[int(weights[:, k].argmax())], {name: each[0] for name, each in image.items()}
-            flags = region.flags(plane, self.spacing_mm) | np.uint16(Flag.BODY_SIZE if wrong_size[k] else 0)
-            if self.metal:
-                is_metal = region.is_metal(image)
-                rsp[is_metal], density[is_metal] = self.metal
-            views = {name: values[box][k - own.start] for name, values in maps.items()}
-            counts += self._store(rsp[0], density[0], flags, solid[box][k], views)
-        return maps, counts
+        solid = high > AIR_BELOW_HU
+        if self.pair.low != "zeff":
+            solid |= channels[self.pair.low] > _SOLID_IN_LOW_HU
+        maps = {name: np.full(solid.shape, value, np.float32) for name, value in self.air.items()}
+        flags = self._fill(maps, channels, high, solid, first) if solid.any() else np.zeros(solid.shape, np.uint16)
+        if missing is not None:
+            flags |= missing * np.uint16(Flag.OUTSIDE_FIELD)
+        own = slice(start - first, stop - first)
+        maps = {name: values[own] for name, values in (maps | {"flags": flags}).items()}
+        return maps, self._add_flagged_uncertainty(maps, solid[own])
 
-    def _estimate(self, channels: dict[str, np.ndarray], weights: np.ndarray) -> Estimate:
-        used = [i for i, weight in enumerate(weights) if weight.any()]
-        estimates = [self.estimators[i](channels, self.spacing_mm) for i in used]
-        if len(used) == 1:
-            return estimates[0]
-        rsp, density = np.einsum("ek,eqkji->qkji", weights[used], np.array(estimates))
-        return rsp, density
+    def _fill(
+        self, maps: dict[str, np.ndarray], channels: Channels, high: np.ndarray, solid: np.ndarray, first: int
+    ) -> np.ndarray:
+        """Put all that is not air into `maps`. Returns the flags."""
+        counts = np.array([np.count_nonzero(plane) for plane in solid])
+        solid_hu = high[solid]
+        diameters_mm = diameters_of(np.split(solid_hu, np.cumsum(counts)[:-1]), self.spacing_mm)
+        self.diameters_mm[first : first + len(solid)] = diameters_mm
+        weights = self.sizes.weights(diameters_mm)
+        used = np.flatnonzero(weights.any(axis=1))
+        estimates = [self.estimators[i].at(channels, self.spacing_mm, solid) for i in used]
+        if len(used) > 1:
+            shares = np.repeat(weights[used], counts, axis=1)
+            estimates = [tuple(np.einsum("ev,eqv->qv", shares, np.array(estimates)))]
+        rsp, density = (np.fmax(values, self.air[name]) for name, values in zip(maps, estimates[0], strict=False))
+        if self.metal:
+            rsp[solid_hu > METAL_HU], density[solid_hu > METAL_HU] = self.metal
+        variance = np.square(self.bias.relative * rsp) + (self.bias.absolute**2 + self.noise_rsp**2)
+        maps["rsp"][solid], maps["density"][solid], maps["uncertainty"][solid] = rsp, density, np.sqrt(variance)
 
-    def _store(
-        self, rsp: np.ndarray, density: np.ndarray, flags: np.ndarray, solid: np.ndarray, maps: dict[str, np.ndarray]
-    ) -> Counter[int]:
-        """Put one slice into `maps`, which hold air so far."""
-        np.fmax(rsp, self.air[0], out=maps["rsp"], where=solid)
-        np.fmax(density, self.air[1], out=maps["density"], where=solid)
-        variance = np.square(self.bias.relative * maps["rsp"]) + (self.bias.absolute**2 + self.noise_rsp**2)
-        flags[solid == 0] &= np.uint16(Flag.METAL | Flag.MOTION)
-        maps["flags"] |= flags
-        marked = np.nonzero(maps["flags"].astype(bool) & (solid | flags.astype(bool)))
-        variance[marked] += self.flag_variance[maps["flags"][marked]]
-        np.sqrt(variance, out=maps["uncertainty"], where=solid)
-        maps["uncertainty"][marked] = np.sqrt(variance[marked])
-        counts = np.bincount(maps["flags"][marked], minlength=1)
-        counts[0] = np.count_nonzero(solid) - np.count_nonzero(solid[marked])
+        flags = self.regions[int((weights @ counts).argmax())].flags(channels, solid, self.spacing_mm)
+        for k in range(len(flags)) if self.scan.interpolated else ():
+            self._blame_steps_between_slices(flags[k], first + k)
+        for k in np.flatnonzero(self.sizes.is_outside(diameters_mm, is_cut_off(high))):
+            flags[k] |= solid[k] * np.uint16(Flag.BODY_SIZE)
+        return flags
+
+    def _blame_steps_between_slices(self, flags: np.ndarray, k: int) -> None:
+        """Channels from different slices disagree where the anatomy changes along the patient. That is no material."""
+        suspect = (flags & np.uint16(Flag.CONTRAST | Flag.OUTSIDE_CALIBRATION)).astype(bool)
+        if np.count_nonzero(suspect) > 0.01 * suspect.size or (flags[suspect] & int(Flag.CONTRAST)).any():
+            around = self.scan.channels[self.pair.high].read(max(0, k - 1), min(k + 2, self.scan.grid.size[2]))
+            steep = np.ptp(as_hu(self.pair.high, around[:, suspect]), axis=0) > _STEP_HU
+            flags[suspect] = np.where(steep, Flag.MOTION, flags[suspect])
+
+    def _add_flagged_uncertainty(self, maps: dict[str, np.ndarray], solid: np.ndarray) -> Counter[int]:
+        marked = np.flatnonzero((maps["flags"] != 0) & solid)
+        values, uncertainty = maps["flags"].reshape(-1)[marked], maps["uncertainty"].reshape(-1)
+        uncertainty[marked] = np.sqrt(np.square(uncertainty[marked]) + self.flag_variance[values])
+        counts = np.bincount(values, minlength=1)
+        counts[0] = np.count_nonzero(solid) - len(marked)
         return Counter({int(value): int(counts[value]) for value in np.flatnonzero(counts)})
 
 
-def _box(solid: np.ndarray, margin: int) -> tuple[slice, slice, slice] | None:
-    """The part of the slices that holds anything but air."""
-    rows, columns = np.flatnonzero(solid.any(axis=1)), np.flatnonzero(solid.any(axis=0))
-    if not len(rows):
-        return None
-    j, i = (slice(max(0, found[0] - margin), found[-1] + margin + 1) for found in (rows, columns))
-    return slice(None), j, i
+_box = body_box

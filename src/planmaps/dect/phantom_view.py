@@ -114,21 +114,16 @@ def find_discs(section: CrossSection, radius_mm: float) -> list[Disc]:
     """Uniform discs with an edge of one sign nearly all the way round. Streaks have none."""
     from scipy import ndimage
 
-    images = [ndimage.gaussian_filter(as_hu(name, image), 1.0) for name, image in section.images.items()]
-    body = ndimage.binary_fill_holes(images[0] > -500)
-    allowed = ndimage.distance_transform_edt(body) > radius_mm + 1
-    inner, outer = (
-        np.rint(np.stack([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1) * (radius_mm + step)).astype(int)
-        for step in (-3, 3)
-    )
-    j, i = np.nonzero(allowed)
-    score = np.zeros(allowed.shape)
-    for image in images:
-        padded = np.pad(image, 5, mode="edge")
-        steps_hu = padded[j[:, None] + inner[:, 0] + 5, i[:, None] + inner[:, 1] + 5]
-        steps_hu -= padded[j[:, None] + outer[:, 0] + 5, i[:, None] + outer[:, 1] + 5]
-        low_hu, high_hu = np.partition(steps_hu, [7, 40], axis=1)[:, [7, 40]].T
-        score[j, i] = np.maximum(score[j, i], np.maximum(low_hu, -high_hu))
+    image = ndimage.gaussian_filter(as_hu(*next(iter(section.images.items()))), 1.0)
+    body = ndimage.binary_fill_holes(image > -500)
+    j, i = np.nonzero(ndimage.distance_transform_edt(np.pad(body, 1))[1:-1, 1:-1] > radius_mm + 1)
+    padded, rings = np.pad(image, 5, mode="edge"), []
+    for ring_mm in (radius_mm - 3, radius_mm + 3):
+        down, across = (np.rint(5 + ring_mm * each(_ANGLES)).astype(int) for each in (np.sin, np.cos))
+        rings.append(padded[j[:, None] + down, i[:, None] + across])
+    low_hu, high_hu = np.percentile(rings[0] - rings[1], [15, 85], axis=1) if len(j) else (0, 0)
+    score = np.zeros(image.shape)
+    score[j, i] = np.maximum(low_hu, -high_hu)
 
     discs = []
     rows, columns = np.indices(score.shape)
@@ -138,8 +133,9 @@ def find_discs(section: CrossSection, radius_mm: float) -> list[Disc]:
         centre = [float(np.average(index[near], weights=score[near])) for index in (rows, columns)]
         distance_mm = np.hypot(rows - centre[0], columns - centre[1])
         core = distance_mm <= 0.7 * radius_mm
-        if images[0][core].std() < 10 + 0.15 * score[peak]:
-            means = {name: float(image[core].mean()) for name, image in section.images.items()}
+        stands_out = abs(image[core].mean() - np.median(image[body])) > _MIN_EDGE_HU
+        if stands_out and image[core].std() < 10 + 0.15 * score[peak]:
+            means = {name: float(each[core].mean()) for name, each in section.images.items()}
             discs.append(Disc(centre[1], centre[0], means))
         score[distance_mm < 1.9 * radius_mm] = 0
     return discs

@@ -2,26 +2,35 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from planmaps.dect.field import on_grid
 from planmaps.dect.inserts import Insert
 from planmaps.dect.scan import DectScan
 from planmaps.dect.validation import Rows
 from planmaps.draw.charts import bars
 from planmaps.draw.figure import Figure
 from planmaps.draw.slices import Circle, slice_picture
+from planmaps.io.grid import Grid
+
+_MARGIN_MM, _PIXEL_MM = 40.0, 0.5
 
 
 def inserts_picture(scan: DectScan, inserts: Sequence[Insert]) -> Figure:
     name = next(name for name in ("high", "rho_e", *sorted(scan.channels)) if name in scan.channels)
-    along = max(range(3), key=lambda i: abs(inserts[0].axis[i]))
+    along, centres_mm = int(np.abs(inserts[0].axis).argmax()), np.array([insert.centre_mm for insert in inserts])
+    extent_mm = np.ptp(centres_mm, axis=0) + 2 * _MARGIN_MM
+    extent_mm[along] = _PIXEL_MM
+    origin_mm = (centres_mm.min(axis=0) + centres_mm.max(axis=0) - extent_mm + _PIXEL_MM) / 2
+    view = Grid(tuple(np.ceil(extent_mm / _PIXEL_MM).astype(int).tolist()), (_PIXEL_MM,) * 3, tuple(origin_mm.tolist()))
     return slice_picture(
-        scan.channels[name],
+        on_grid(name, scan.channels[name], view),
         ("sagittal", "coronal", "axial")[along],
-        [sum(insert.centre_mm[i] for insert in inserts) / len(inserts) for i in range(3)],
         window=(0.75, 1.45) if name == "rho_e" else (-250, 450),
         unit="" if name == "rho_e" else "HU",
         title=f"Measured regions, {name} channel",
         overlays=[Circle(insert.centre_mm, insert.roi_radius_mm, insert.name) for insert in inserts],
-        size=520,
+        size=440,
     )
 
 

@@ -42,6 +42,7 @@ def provenance(
             | {"role_evidence": series.acquisition.role_evidence}
             for name, series in scan.sources.items()
         },
+        "calibration": model.protocols,
         "alignment": scan.alignment,
         **evidence,
         "metal_override": metal.name if metal else None,

@@ -10,7 +10,7 @@ import numpy as np
 
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.channels import Channels, Pair, excesses
-from planmaps.dect.estimator import Estimate, Estimator
+from planmaps.dect.estimator import Estimate, Estimator, VoxelEstimator
 from planmaps.dect.method import DectMethod
 from planmaps.dect.tissue_curve import TissuePrior, along_curve
 from planmaps.progress import Progress
@@ -32,7 +32,7 @@ class Saito(DectMethod, TissuePrior):
 
 
 @dataclass
-class _Planes(Estimator):
+class _Planes(VoxelEstimator):
     channels: tuple[str, ...]
     planes: np.ndarray
     curves: np.ndarray

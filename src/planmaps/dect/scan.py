@@ -34,27 +34,30 @@ class DectScan:
         self.sources = _opened(volumes)
         """The channels as they were given."""
         self.output_grid = next(iter(self.sources.values())).grid
-        guards.check_records(self.sources)
         upright = {name: axial(series) for name, series in self.sources.items()}
         self.grid = next(iter(upright.values())).grid
         """The first channel's, turned so that its slices are axial."""
         self.warnings = [note for series in self.sources.values() for note in series.notes]
-        guards.check_overlap(upright)
+        guards.check_records(upright)
         upright = limited_to_field(upright)
         progress(0.0, "Checking the alignment of the channels")
         transforms, self.alignment = align(upright, progress)
         self.warnings += [entry["note"] for entry in self.alignment.values() if entry["corrected"]]
         self.channels = {name: on_grid(name, upright[name], self.grid, transforms.get(name)) for name in upright}
         """On `grid`. Values below PADDING_HU mark where a channel has no data."""
+        self.interpolated = bool(transforms) or not all(self.grid.matches(each.grid) for each in upright.values())
         guards.check_values(self.sample, self.sources)
 
     @classmethod
-    def from_folder(cls, folder: PathText, progress: Progress = silent, wanted: Sequence[str] = ()) -> "DectScan":
+    def from_folder(
+        cls, folder: PathText, progress: Progress = silent, wanted: Sequence[str] | None = None
+    ) -> "DectScan":
         """The scan in one exported DICOM folder; `planmaps info` shows how the roles are found.
 
-        `wanted` names the channels that a model needs, where the folder holds more.
+        `wanted` names the channels that a model needs, where the folder holds more. A model without a phantom names
+        none, and can't use low and high images, so they are taken last.
         """
-        return cls(progress, **find_channels(folder, list(wanted)))
+        return cls(progress, **find_channels(folder, list(wanted or ()), tubes_last=wanted is not None))
 
     @property
     def pair(self) -> Pair:
@@ -72,7 +75,7 @@ class DectScan:
         """A few evenly spread slices, with NaN where a channel has no data."""
         slices = self.grid.size[2]
         count = min(slices, SAMPLE_SLICES)
-        picked = np.rint((np.arange(count) + 0.5) * slices / count - 0.5).astype(int)
+        picked = np.rint((np.arange(count) + 0.5) * slices / count - 0.5).astype(int).tolist()
         sample = {name: np.concatenate([s.slab(k, k + 1) for k in picked]) for name, s in self.channels.items()}
         for values in sample.values():
             values[values < PADDING_HU] = np.nan

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from planmaps.dect.channels import AIR_BELOW_HU
 from planmaps.errors import PlanmapsError
 
-_AIR_BELOW_HU = -900.0
 _TISSUE_ABOVE_HU = -500.0
 
 
 def water_equivalent_diameter_mm(hu: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
     """For each slice of `hu`, couch included. NaN counts as air."""
-    water_pixels = np.where(hu > _AIR_BELOW_HU, hu + 1000, 0).sum(axis=(-2, -1)) / 1000
+    images = hu.reshape(-1, *hu.shape[-2:])
+    return diameters_of([image[image > AIR_BELOW_HU] for image in images], spacing_mm).reshape(hu.shape[:-2])
+
+
+def diameters_of(solid_hu: Sequence[np.ndarray], spacing_mm: Sequence[float]) -> np.ndarray:
+    """The same in mm, from each slice's values that are not air."""
+    water_pixels = np.array([max(0.0, len(values) + float(values.sum()) / 1000) for values in solid_hu])
     return 2 * np.sqrt(water_pixels * spacing_mm[0] * spacing_mm[1] / np.pi)
 
 

@@ -11,7 +11,7 @@ from numpy.polynomial.polynomial import polyfit, polyval
 
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.channels import Channels, Pair
-from planmaps.dect.estimator import Estimate, Estimator
+from planmaps.dect.estimator import Estimate, Estimator, VoxelEstimator
 from planmaps.dect.method import DectMethod
 from planmaps.options import option
 from planmaps.physics.materials import TISSUES
@@ -67,7 +67,7 @@ class Stoichiometric(DectMethod):
 
 
 @dataclass
-class _IndexTable(Estimator):
+class _IndexTable(VoxelEstimator):
     """Everything but the scale depends on Γ alone, so the polynomials are tabulated in it."""
 
     channels: tuple[str, ...]

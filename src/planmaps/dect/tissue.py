@@ -80,7 +80,12 @@ class _BentPlanes(Estimator):
         return self._estimate(*Pair(*self.channels).hu(channels))
 
     def __call__(self, channels: Channels, spacing_mm: Sequence[float]) -> Estimate:
-        return self._estimate(*self.denoiser(*Pair(*self.channels).hu(channels), spacing_mm))
+        everywhere = np.ones(channels[self.channels[0]].shape, bool)
+        rsp, density = self.at(channels, spacing_mm, everywhere)
+        return rsp.reshape(everywhere.shape), density.reshape(everywhere.shape)
+
+    def at(self, channels: Channels, spacing_mm: Sequence[float], solid: np.ndarray) -> Estimate:
+        return self._estimate(*self.denoiser(*Pair(*self.channels).hu(channels), spacing_mm, solid))
 
     def _estimate(self, low: np.ndarray, high: np.ndarray) -> Estimate:
         terms = _terms(low, high, float(self.coefficients["scale"]))

@@ -18,8 +18,9 @@ from planmaps.physics.stopping import Protons
 
 _EXCESS_RANGE = (-0.6, 8.0)
 """From below fat to beyond cortical bone."""
-_PRIOR_SD = np.array([0.01, 0.02, 0.002, 0.01])
-"""How far inserts may plausibly lie from tissue in each of the four terms."""
+# In each of the four terms: how far plastics may lie from tissue, and measured RSP from computed (most in lung).
+_PLASTIC_PRIOR_SD = (0.01, 0.02, 0.002, 1e-9)
+_MEASURED_PRIOR_SD = (0.02, 0.02, 0.004, 0.03)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +44,10 @@ class TissuePrior(Protons):
             of_tissues = np.array([quantity(tissue) / tissue.rho_e for tissue in tissues])
             curve = regress(tissue_terms, of_tissues, 0.002, (np.inf, np.inf, np.inf, 1e-9))
             of_inserts = np.array([quantity(material) for material in calibration.materials]) / rho_e
-            toward_inserts = regress(terms, of_inserts - terms @ curve, sd, _PRIOR_SD * (1, 1, 1, 1e-6))
+            toward_inserts = regress(terms, of_inserts - terms @ curve, sd, _PLASTIC_PRIOR_SD)
             curves.append(curve + self.insert_weight * toward_inserts)
         computed = np.array([self.rsp(material) for material in calibration.materials])
-        curves[0] += regress(terms, (calibration.rsp(self) - computed) / rho_e, sd, _PRIOR_SD)
+        curves[0] += regress(terms, (calibration.rsp(self) - computed) / rho_e, sd, _MEASURED_PRIOR_SD)
         return np.array(curves)
 
 

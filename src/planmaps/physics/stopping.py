@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from planmaps.options import option
+from planmaps.options import Checked, option
 from planmaps.physics.elements import ELEMENTS
 from planmaps.physics.materials import WATER, Material
 
@@ -15,7 +15,7 @@ ELECTRON_MASS_EV = 510_998.95
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protons:
+class Protons(Checked):
     """The convention under which an RSP is stated."""
 
     energy_mev: float = option(100.0, "Proton energy for which RSP is stated, in MeV.", low=10, high=1000)
