@@ -160,6 +160,9 @@ def test_a_folder_of_volume_files_gives_channels_by_their_names(tmp_path):
     for name in ("head_low.nrrd", "head_high.nii.gz", "labels.nrrd"):
         sitk.WriteImage(clean(), tmp_path / name)
     assert find_channels(tmp_path)["high"].name.endswith("head_high.nii.gz")
+    (tmp_path / "head_low.nrrd").write_bytes((tmp_path / "head_low.nrrd").read_bytes()[:-9])
+    with pytest.raises(PlanmapsError, match=r"head_low\.nrrd is truncated"):
+        find_channels(tmp_path)
 
 
 @pytest.mark.parametrize(

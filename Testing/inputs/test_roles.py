@@ -239,7 +239,8 @@ def test_an_export_of_everything_gives_the_channels_that_a_model_wants(tmp_path)
 
 def test_real_exports_get_their_roles(shared):
     assert list(find_channels(shared("data/dect-vmi"))["vmi"]) == [50, 100, 150]
-    assert find_channels(shared("data/dect-gammex/head"))["low"].acquisition.kvp == 70
+    low = find_channels(shared("data/dect-gammex/head"))["low"].acquisition
+    assert (low.kvp, low.field_of_view_mm, low.field_centre_mm[:2]) == (70, 500, (0, -221.5))
     assert open_series(shared("data/proton-head/head")).acquisition.role == "spr"
 
 

@@ -79,7 +79,9 @@ def test_simpleitk_reads_what_we_write_and_the_quantity_survives(tmp_path_factor
 
 
 def test_the_record_and_notes_travel_in_a_nrrd_header(tmp_path):
-    record = Acquisition(kvp=80.0, kernel="Qr40\\3", role="low", role_evidence="Prüfung: 患者", contrast_agent=True)
+    record = Acquisition(
+        kvp=80.0, kernel="Qr40\\3", role="low", role_evidence="Prüfung: 患者", field_centre_mm=(0, -2.5, 9)
+    )
     write_series(replace(open_series(clean()), acquisition=record, notes=("One.", "Two.")), tmp_path / "low.nrrd")
     for source in (tmp_path / "low.nrrd", sitk.ReadImage(tmp_path / "low.nrrd")):
         assert (open_series(source).acquisition, open_series(source).notes) == (record, ("One.", "Two."))

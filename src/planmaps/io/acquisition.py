@@ -24,6 +24,8 @@ class Acquisition:
     kev: float | None = None
     field_of_view_mm: float | None = None
     """The diameter within which this channel's tube collected data."""
+    field_centre_mm: tuple[float, ...] | None = None
+    """A point, in LPS, on the axis about which the tubes turn."""
     contrast_agent: bool | None = None
     role: str | None = None
     """ct, low, high, vmi, rho_e, zeff, mr, or what else the series is (iodine, mixed, spr, localizer, ...)."""
@@ -50,12 +52,17 @@ class Acquisition:
     @classmethod
     def from_json(cls, text: str) -> "Acquisition":
         try:
-            stated = json.loads(text)
             types = {field.name: field.type for field in dataclasses.fields(cls)}
-            known = {key: value for key, value in stated.items() if key in types}  # later versions may add fields
-            for key, value in known.items():
-                if not isinstance(float(value) if type(value) is int else value, types[key]):  # type: ignore[arg-type]
-                    raise TypeError(f"{key} is {value!r}")
-            return cls(**known)
+            stated = json.loads(text).items()  # later versions may add fields
+            return cls(**{key: _checked(key, value, types[key]) for key, value in stated if key in types})
         except (TypeError, ValueError, AttributeError) as error:
             raise PlanmapsError(f"The header field {HEADER_KEY} is damaged: {error}") from error
+
+
+def _checked(key: str, value: Any, kind: Any) -> Any:
+    if key == "field_centre_mm":
+        x, y, z = map(float, value)
+        return x, y, z
+    if not isinstance(float(value) if type(value) is int else value, kind):
+        raise TypeError(f"{key} is {value!r}")
+    return value

@@ -5,7 +5,7 @@ from typing import Any
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.output import PathText
-from planmaps.io.roles import listing
+from planmaps.io.roles import NOT_VOLUMES, listing
 from planmaps.io.series import Series
 from planmaps.io.volumes import find_series
 
@@ -29,6 +29,8 @@ def find_channels(folder: PathText, wanted: Sequence[str] | None = None, tubes_l
     choices = [list(wanted)] if wanted else derived + tubes if tubes_last else tubes + derived
     names = next((names for names in choices if all(name in by_channel for name in names)), None)
     if names is None:
+        if broken := [one.problem for one in found if one.problem and one.acquisition.role not in NOT_VOLUMES]:
+            raise PlanmapsError(broken[0])
         needed = ", ".join(
             wanted or ["a low and high pair", "electron density and Zeff", "or two mono-energetic images"]
         )

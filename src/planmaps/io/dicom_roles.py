@@ -48,6 +48,7 @@ def acquisition_in(header: Header) -> Acquisition:
     agent = header.text("ContrastBolusAgent").upper()
     contrast = agent not in ("", "NONE", "NO", "N", "NATIVE", "-") or bool(header.items("ContrastBolusAgentSequence"))
     patient = (header.text("PatientID") or header.text("PatientName").strip("^")).casefold()
+    centre_mm = header.numbers("DataCollectionCenterPatient")
     age = re.fullmatch(r"(\d+)([DWMY])", header.text("PatientAge"))
     return Acquisition(
         modality=header.text("Modality") or None,
@@ -58,6 +59,7 @@ def acquisition_in(header: Header) -> Acquisition:
         kernel=header.text("ConvolutionKernel") or None,
         kev=stated_kev(header) if role == "vmi" else None,
         field_of_view_mm=field_mm,
+        field_centre_mm=centre_mm if len(centre_mm) == 3 and math.isfinite(sum(centre_mm)) else None,
         contrast_agent=contrast or None,
         role=role,
         role_evidence=evidence,
