@@ -8,8 +8,7 @@ import numpy as np
 
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.channels import Channels, as_hu
-from planmaps.dect.estimator import Estimate, Estimator
-from planmaps.dect.mapping import _box as body_box
+from planmaps.dect.estimator import Estimate, Estimator, body_box
 from planmaps.dect.method import DectMethod
 from planmaps.dect.pidl_examples import VALIDATION_EXAMPLES, ExampleSource, physics_coefficients
 from planmaps.dect.pidl_inputs import THINNEST, NoiseFilter, level_channel, linear_inputs, window_radii
@@ -20,8 +19,10 @@ from planmaps.optional import require
 from planmaps.options import option
 from planmaps.progress import Progress, within
 
-_FOLD_SHARE = 0.12
+_FOLD_SHARE = 0.14
 _MAX_EXAMPLES, _SHORTCUT_EXAMPLES = 200_000, 250_000
+_SHORTCUT_NOISE_SHARE = 0.25
+"""A shortcut also meets edges, where the filter leaves all the noise."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +41,8 @@ class PIDL(DectMethod, TissuePrior):
         low=0,
         high=1e6,
     )
-    denoise_mm: float = option(2.0, "Radius of the edge-keeping noise filter; 0 for none.", low=0, high=10)
-    steps: int = option(3000, "The most training steps.", low=25, high=1_000_000)
+    denoise_mm: float = option(2.5, "Radius of the edge-keeping noise filter; 0 for none.", low=0, high=10)
+    steps: int = option(2500, "The most training steps.", low=25, high=1_000_000)
     batch_size: int = option(128, "Voxels in a training step.", low=16, high=65536)
     learning_rate: float = option(0.0005, "Adam's largest rate.", low=1e-6, high=100)
     shortcut: bool = option(True, "Map through a table or a distilled network wherever it is within 0.1 %.")
@@ -67,8 +68,10 @@ class PIDL(DectMethod, TissuePrior):
             model, loss = recipe.fit(*examples, within(progress, 0, 0.7 if self.shortcut else 1))
             fidelity: dict[str, Any] = {"kind": "none"}
             if self.shortcut:
-                voxels = source.mixtures(min(100 * self.steps, _SHORTCUT_EXAMPLES), 0.5, 0.4, random).inputs
-                model, fidelity = with_shortcut(model, voxels, 2 * self.steps, within(progress, 0.7, 1))
+                voxels = source.mixtures(
+                    min(100 * self.steps, _SHORTCUT_EXAMPLES), 0.5, _SHORTCUT_NOISE_SHARE, random
+                ).inputs
+                model, fidelity = with_shortcut(model, voxels, self.steps, within(progress, 0.7, 1))
         facts = {"loss": loss, "device": device().type, "physics_coefficients": physics, "shortcut": fidelity}
         return _VoxelNetwork(source.names, model, self.denoise_mm, facts | {"fold_steps": self._for_folds().steps})
 
@@ -108,9 +111,10 @@ class _VoxelNetwork(Estimator):
         """In air and foam, RSP and density are the attenuation itself."""
         name = level_channel(self.channels)
         rsp = 0.001 * as_hu(name, channels[name]) + 1
-        density, box = rsp.copy(), body_box((rsp > THINNEST).any(axis=0), self.margin_pixels)
-        if box is None:
+        density, occupied = rsp.copy(), rsp.max(axis=0) > THINNEST
+        if not occupied.any():
             return rsp, density
+        box = body_box(occupied, self.margin_pixels)
         inputs = linear_inputs({key: values[box] for key, values in channels.items()}, self.channels)
         for k, image in enumerate(self.noise_filter(inputs)):
             level = image[self.channels.index(name)]

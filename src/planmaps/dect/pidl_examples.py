@@ -23,9 +23,9 @@ _NOISIEST = 3.0
 _BEND_PRIOR_SD = (0.02, 0.05, 0.3, 0.3, 0.3, 0.03)
 _WATER_SD, _AIR_SD = 0.004, 0.02
 _NO_ZEFF_BELOW = 0.5
-_MISFIT = 0.002
-"""The channels beyond two are derived from two. They get this much noise of their own, so that a network can't read
-in their differences what the fitted physics puts there and no real scan does."""
+_MISFIT_SD, _HARDENING_SD = 0.002, 0.1
+_LUNG_LIKE = 0.02
+"""The most photoelectric absorption per electron by which lung differs from water: Zeff 7.0 to 7.9."""
 
 
 def physics_terms(materials: Sequence[Material]) -> np.ndarray:
@@ -120,17 +120,15 @@ class ExampleSource:
         Each mixture comes twice, with opposite noise, which then cancels in the gradient. The noisier an example, the
         less it counts: a network that expects noise pulls towards the average tissue, a bias that adds up along a ray.
         """
-        inserts, pairs = len(self._voxels), count // 2
-        chances = np.repeat([insert_share / inserts, (1 - insert_share) / len(_TISSUES)], [inserts, len(_TISSUES)])
-        second = random.random(pairs) ** 3 / 2
-        any_density, usual = random.uniform(0.05, 1.3, pairs), random.normal(1, _DENSITY_SD, pairs)
-        volumes = np.array([1 - second, second]) * np.where(random.random(pairs) < 0.3, any_density, usual)
-        components = random.choice(len(chances), (2, pairs), p=chances)
+        pairs = count // 2
+        components, volumes = self._recipes(pairs, insert_share, random)
         contents = self._contents.mixed(components.repeat(2, axis=1), volumes.repeat(2, axis=1))
         inputs = contents.ideal + self._bends @ _bend_terms(*contents.electrons)
 
         noisiness = random.lognormal(0, 1, pairs)
         noise = self._noise(inputs[self._level, ::2], np.minimum(noise_share * noisiness, _NOISIEST), random)
+        if len(self.names) > 2:
+            noise += self._misfit(inputs[:, ::2], contents.electrons[0, ::2], random)
         inputs[:, ::2] += noise
         inputs[:, 1::2] -= noise
         if "zeff" in self.names:
@@ -139,13 +137,39 @@ class ExampleSource:
         weights = 1 / (contents.targets[0] ** 2 + LIGHTEST_TISSUE**2) / (1 + noisiness.repeat(2) ** 2)
         return self._examples(inputs, contents, weights / weights.mean())
 
-    def _noise(self, levels: np.ndarray, scale: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """The departures from their mean of real voxels of the most alike inserts."""
+    def _recipes(self, count: int, insert_share: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Components and their volumes: tissue near its usual density, lung of any density, and anything in air."""
+        inserts, (rho_e, photoelectric) = len(self._voxels), self._contents.electrons
+        is_insert = np.arange(len(rho_e)) < inserts
+        kind = random.choice(3, count, p=(0.7, 0.27, 0.03))
+        components = np.empty((2, count), int)
+        lung_like = np.abs(photoelectric / rho_e) < _LUNG_LIKE
+        for where, allowed in ((kind != 1, rho_e > 0), (kind == 1, lung_like)):
+            groups = np.array([allowed & is_insert, allowed & ~is_insert])
+            chances = [insert_share, 1 - insert_share + 1e-9] @ (groups / groups.sum(axis=1, keepdims=True).clip(1))
+            components[:, where] = random.choice(len(rho_e), (2, where.sum()), p=chances / chances.sum())
+        second = random.random(count) ** 3 / 2
+        volumes = np.array([1 - second, second])
+        thinned = random.uniform(0.05, 1.1, count) / (volumes * rho_e[components]).sum(axis=0)
+        fill = np.choose(kind, [random.normal(1, _DENSITY_SD, count), thinned, random.uniform(0.05, 1.3, count)])
+        return components, volumes * fill
+
+    def _noise(self, levels: np.ndarray, share: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """From the real voxels of the most alike inserts. Averaging a run of neighbours, as the filter does, keeps
+        more of the noise that they share, such as that of a vendor's smoothed images."""
         sizes = np.array([each.shape[1] for each in self._voxels])
         alike = np.abs(levels[:, None] - self._means[self._level]).argmin(axis=1)
-        voxels = np.hstack(self._voxels)[:, (np.cumsum(sizes) - sizes)[alike] + random.integers(sizes[alike])]
-        noise = scale * (voxels - self._means[:, alike])
-        return noise + random.normal(0, _MISFIT, noise.shape) * levels if len(self.names) > 2 else noise
+        run = np.minimum(share**-2, sizes[alike] / 4).astype(int).clip(1)
+        start = (np.cumsum(sizes) - sizes)[alike] + random.integers(sizes[alike] - run + 1)
+        sums = np.pad(np.cumsum(np.hstack(self._voxels), axis=1, dtype=float), ((0, 0), (1, 0)))
+        return share * np.sqrt(run) * ((sums[:, start + run] - sums[:, start]) / run - self._means[:, alike])
+
+    def _misfit(self, inputs: np.ndarray, rho_e: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """All channels derive from two, so a network must not read their fine differences, which the fitted physics
+        makes up. Each gets an error of its own, and low and high also that of another body size."""
+        measured = np.isin(self.names, ("low", "high"))[:, None]
+        hardening = measured * (inputs - rho_e) * random.normal(0, _HARDENING_SD, len(rho_e))
+        return hardening + random.normal(0, _MISFIT_SD, inputs.shape) * rho_e
 
     def _examples(self, inputs: np.ndarray, contents: _Contents, weights: np.ndarray) -> Examples:
         inputs, per_density = inputs.astype(np.float32), contents.attenuation / contents.targets[1]

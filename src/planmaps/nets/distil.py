@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
-from planmaps.nets.shortcuts import Function, Table, Twins
+from planmaps.nets.runtime import device
+from planmaps.nets.shortcuts import Function, Student, Table
+from planmaps.nets.soap import Soap
 from planmaps.nets.voxel_model import LIGHTEST_TISSUE, TOLERANCE, VoxelModel
 from planmaps.nets.voxel_training import train
 from planmaps.progress import Progress
 
-_WIDTH = 32
-_CAUTIONS = (1.0, 2.0, 4.0, 8.0, 16.0)
+_WIDTH = 48
+_CAUTIONS = (2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
 _FAITHFUL_SHARE = 0.9995
 
 
@@ -27,7 +30,9 @@ def with_shortcut(
     features = model.scaling.features(np.hstack(teaching))
     box = np.quantile(features, [0.0002, 0.9998], axis=1).astype(np.float32)
     shortcut = (
-        Table.of(model.network, box) if len(features) == 2 else _twins(model.network, features.T, box, steps, progress)
+        Table.of(model.network, box)
+        if len(features) == 2
+        else _student(model.network, features.T, box, steps, progress)
     )
     exact = model.by_network(choosing)
     for caution in _CAUTIONS:
@@ -52,33 +57,38 @@ def _fidelity(model: VoxelModel, voxels: np.ndarray, exact: np.ndarray) -> dict[
     }
 
 
-class _Students(nn.Module):
-    """`Twins` in torch: from (voxels, features) to (2, voxels, 2)."""
+class _Layers(nn.Module):
+    """`Student` in torch."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, *widths: int) -> None:
         super().__init__()
-        sizes = list(pairwise((features, _WIDTH, _WIDTH, 2)))
-        self.weights = nn.ParameterList(torch.randn(2, a, b) / (3 * a) ** 0.5 for a, b in sizes)
-        self.biases = nn.ParameterList(torch.randn(2, 1, b) / (3 * a) ** 0.5 for a, b in sizes)
+        self.matrices = nn.ParameterList(torch.randn(b, a + 1) / (3 * a) ** 0.5 for a, b in pairwise(widths))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.expand(2, -1, -1)
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.baddbmm(bias, x.relu() if layer else x, weight)
+        for depth, layer in enumerate(self.matrices):
+            x = functional.linear(x.relu() if depth else x, layer[:, :-1], layer[:, -1])
         return x
 
 
-def _twins(network: Function, features: np.ndarray, box: np.ndarray, steps: int, progress: Progress) -> Twins:
-    students, columns = _Students(features.shape[1]), (features, network(features))
+def _student(network: Function, features: np.ndarray, box: np.ndarray, steps: int, progress: Progress) -> Student:
+    layers, columns = _Layers(features.shape[1], _WIDTH, _WIDTH, 3).to(device()), (features, network(features))
     train(
-        students,
-        lambda answers, wanted: ((answers - wanted) ** 2).mean(),
+        layers,
+        Soap(layers.parameters(), 0.015),
+        _student_loss,
         [column[2000:] for column in columns],
         [column[:2000] for column in columns],
         steps=steps,
-        batch_size=512,
-        learning_rate=0.01,
+        batch_size=1024,
         progress=lambda fraction, _: progress(fraction, "Distilling the network"),
     )
-    layers = (torch.cat(pair, dim=1).mT for pair in zip(students.weights, students.biases, strict=True))
-    return Twins(box, *(layer.detach().cpu().contiguous().numpy() for layer in layers))
+    return Student(box, *(layer.detach().cpu().numpy() for layer in layers.matrices))
+
+
+def _student_loss(answers: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """A Cauchy loss at the scale of the tolerance, and the likelihood of the error given the student's doubt."""
+    errors, log_doubt = (answers[:, :2] - wanted).abs(), answers[:, 2]
+    return (
+        torch.log1p((errors / 0.02) ** 2).mean()
+        + 0.02 * (errors[:, 0].detach() * torch.exp(-log_doubt.clamp(min=-8)) + log_doubt).mean()
+    )

@@ -9,6 +9,8 @@ Function = Callable[[np.ndarray], np.ndarray]
 """From (voxels, features) to (voxels, 2)."""
 
 _TABLE_SHAPE = (512, 256)
+_PADS = (((1, 1), (0, 0)), ((0, 0), (1, 1)))
+_CHUNK_VOXELS = 1024
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,11 @@ class Table:
         return np.stack([a.real, a.imag]), self.doubts.take(index)
 
 
-_PADS = (((1, 1), (0, 0)), ((0, 0), (1, 1)))
-
-
 @dataclass(frozen=True)
-class Twins:
-    """For more features: two small networks distilled from the large one. Their mean answers; their gap is the doubt.
+class Student:
+    """For more features: a small network distilled from the large one. Its third output is the log of its own error.
 
-    Each layer is (2, outputs, inputs + 1), with the bias in the last column.
+    Each layer is (outputs, inputs + 1), with the bias in the last column.
     """
 
     box: np.ndarray
@@ -61,13 +60,17 @@ class Twins:
     third: np.ndarray
 
     def __call__(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        outputs = np.empty((2, 2, features.shape[1]), np.float32)
-        for start in range(0, features.shape[1], 512):
-            chunk = features[:, start : start + 512]
-            for layer in (self.first, self.second):
-                chunk = layer[..., :-1] @ chunk
-                chunk += layer[..., -1:]
-                np.maximum(chunk, 0, out=chunk)
-            outputs[..., start : start + 512] = self.third[..., :-1] @ chunk
-        outputs += self.third[..., -1:]
-        return (outputs[0] + outputs[1]) / 2, np.abs(outputs[0] - outputs[1]).max(axis=0)
+        outputs = np.empty((3, features.shape[1]), np.float32)
+        inputs, *hidden = (np.ones((layer.shape[1], _CHUNK_VOXELS), np.float32) for layer in self._layers)
+        for start in range(0, features.shape[1], _CHUNK_VOXELS):
+            chunk = features[:, start : start + _CHUNK_VOXELS]
+            inputs[:-1, : chunk.shape[1]] = chunk
+            for layer, before, after in zip(self._layers, (inputs, *hidden), hidden, strict=False):
+                np.matmul(layer, before, out=after[:-1])
+                np.maximum(after, 0, out=after)
+            outputs[:, start : start + _CHUNK_VOXELS] = (self.third @ hidden[-1])[:, : chunk.shape[1]]
+        return outputs[:2], np.exp(np.minimum(outputs[2], 0))
+
+    @property
+    def _layers(self) -> tuple[np.ndarray, ...]:
+        return self.first, self.second, self.third

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from planmaps.nets.runtime import weights_of
+from planmaps.nets.runtime import device, weights_of
 from planmaps.nets.voxel_model import Examples, Scaling, VoxelModel
 from planmaps.nets.voxel_networks import NETWORKS
 from planmaps.nets.voxel_training import diverged, train
 from planmaps.progress import Progress
 
-_SMALLEST_SPREAD = 0.02
-"""Directions in which the channels vary by less than these 20 HU hold little but noise, and are not magnified."""
+_SMALLEST_SPREAD = 0.04
+"""Directions in which the channels vary by less than these 40 HU hold little but noise, and are not magnified."""
 _CORRECTION_GAIN = 0.05
+_WEIGHT_DECAY = 1.0
+"""It keeps the correction smooth. Without it the network fits the noise of its examples, and no shortcut can follow."""
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,20 @@ class Recipe:
     ) -> tuple[VoxelModel, list[dict[str, float]]]:
         """The model and its loss curve."""
         scaling = _about_plane(training) if self.corrects_plane else _standardised(training)
-        module, held_out = NETWORKS[self.network](len(scaling.centre)), _columns(validation, scaling)
+        module, held_out = NETWORKS[self.network](len(scaling.centre)).to(device()), _columns(validation, scaling)
+        decay = _WEIGHT_DECAY if self.corrects_plane else 0.0
         curve = train(
             module,
+            torch.optim.AdamW(module.parameters(), self.learning_rate, (0.9, 0.99), 1e-12, decay, fused=True),
             self._loss,
             _columns(training, scaling),
             held_out,
             steps=self.steps,
             batch_size=self.batch_size,
-            learning_rate=self.learning_rate,
             progress=progress,
         )
         without_network = float(self._loss(torch.zeros(2), *map(torch.tensor, held_out[1:])))
-        if curve[-1]["validation"] > (1.5 if self.corrects_plane else 0.5) * without_network:
+        if curve[-1]["validation"] > (1.5 if self.corrects_plane else 0.8) * without_network:
             raise diverged(f"its loss is {curve[-1]['validation']:.2g}, and {without_network:.2g} with no network")
         return VoxelModel(self.network, scaling, weights_of(module)), curve
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from planmaps.nets.shortcuts import Function, Table, Twins
+from planmaps.nets.shortcuts import Function, Student, Table
 
 TOLERANCE = 0.001
 """How far a shortcut may be from its network, relative to RSP or density."""
@@ -56,7 +56,7 @@ class VoxelModel:
     name: str
     scaling: Scaling
     weights: Mapping[str, np.ndarray]
-    shortcut: Table | Twins | None = None
+    shortcut: Table | Student | None = None
     caution: np.ndarray = field(default_factory=lambda: np.array(1, np.float32))
     """The factor on the shortcut's doubt at which it met the tolerance."""
 
@@ -110,5 +110,7 @@ class VoxelModel:
         def part(prefix: str) -> dict[str, Any]:
             return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
-        shortcut = Table(**part("table.")) if part("table.") else Twins(**part("twins.")) if part("twins.") else None
+        shortcut = (
+            Table(**part("table.")) if part("table.") else Student(**part("student.")) if part("student.") else None
+        )
         return cls(name, Scaling(**part("scaling.")), part("weights."), shortcut, arrays["caution"])

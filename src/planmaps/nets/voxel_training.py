@@ -23,24 +23,22 @@ _CHUNK_VOXELS = 4096
 
 def train(
     network: nn.Module,
+    optimiser: torch.optim.Optimizer,
     loss: Loss,
     training: Sequence[np.ndarray],
     validation: Sequence[np.ndarray],
     *,
     steps: int,
     batch_size: int,
-    learning_rate: float,
     progress: Progress,
 ) -> list[dict[str, float]]:
-    """Adam on the columns in `training`, of which the first is the input. Returns the loss curve.
+    """Train on the columns in `training`, of which the first is the input. Returns the loss curve.
 
-    A batch is a run of rows, which must be in random order.
-    The rate falls to zero over the second half of the steps. Training stops early, in that this half begins as soon
-    as the validation loss has stopped falling.
+    A batch is a run of rows, which must be in random order. The rate falls to zero over the second half of the steps.
+    Training stops early, in that this half begins as soon as the validation loss has stopped falling.
     """
-    network.to(device())
     columns, held_out = ([torch.tensor(a, device=device()) for a in part] for part in (training, validation))
-    optimiser = torch.optim.Adam(network.parameters(), learning_rate, betas=(0.9, 0.99), eps=1e-12, fused=True)
+    learning_rate = optimiser.param_groups[0]["lr"]
     curve: list[dict[str, float]] = []
     recent, step, last = [], 0, steps
     while step < last:

@@ -52,6 +52,7 @@ def atom(
     *,
     spacing_mm: Triple = (2.0, 2.0, 4.0),
     size: Sequence[int] | None = None,
+    below_vertex_mm: float | None = None,
     iodine_mg_ml: float = 0.0,
     metal: bool = False,
 ) -> Body:
@@ -63,7 +64,9 @@ def atom(
     }
     parts = _ATOM_PARTS | ({"breast": "breast"} if person == "female" else {})
     foreign = _foreign(iodine_mg_ml, metal)
-    canvas = _canvas(site, ATOM_SCALES[person], spacing_mm, size, {name: known[name] for name in parts} | foreign)
+    canvas = _canvas(
+        site, below_vertex_mm, ATOM_SCALES[person], spacing_mm, size, {name: known[name] for name in parts} | foreign
+    )
     regions = {part: name for name, members in parts.items() for part in members.split(", ")}
     Anatomy(canvas, regions | {name: name for name in ("air", *foreign)}).paint()
     return canvas.body(f"ATOM {person}, {site}")
@@ -75,6 +78,7 @@ def patient(
     seed: int = 0,
     spacing_mm: Triple = (2.0, 2.0, 4.0),
     size: Sequence[int] | None = None,
+    below_vertex_mm: float | None = None,
     iodine_mg_ml: float = 0.0,
     metal: bool = False,
 ) -> Body:
@@ -87,7 +91,7 @@ def patient(
     if random.random() < 0.5:
         del materials["breast"]
     materials |= _foreign(iodine_mg_ml, metal)
-    canvas = _canvas(site, tuple(random.uniform(0.88, 1.08, 3)), spacing_mm, size, materials)
+    canvas = _canvas(site, below_vertex_mm, tuple(random.uniform(0.88, 1.08, 3)), spacing_mm, size, materials)
     regions = {name: name for name in ("air", *materials)}
     Anatomy(canvas, regions, random.uniform(4, 16), random.uniform(6, 10), random).paint()
     body = canvas.body(f"patient {seed}, {site}")
@@ -104,11 +108,18 @@ def _foreign(iodine_mg_ml: float, metal: bool) -> dict[str, Material]:
 
 
 def _canvas(
-    site: str, scale: Triple, spacing_mm: Triple, size: Sequence[int] | None, materials: Mapping[str, Material]
+    site: str,
+    below_vertex_mm: float | None,
+    scale: Triple,
+    spacing_mm: Triple,
+    size: Sequence[int] | None,
+    materials: Mapping[str, Material],
 ) -> Canvas:
+    """`below_vertex_mm`, measured on the adult male, moves the middle of the scan from the middle of the site."""
     if site not in SITES:
         raise PlanmapsError(f"The sites are {', '.join(SITES)}, not {site!r}.")
     z_mm, reach_mm = SITES[site]
+    z_mm = z_mm if below_vertex_mm is None else -below_vertex_mm
     grid = centred_grid(2 * (np.multiply(reach_mm, scale) + np.array([MARGIN_MM, MARGIN_MM, 0])), spacing_mm, size)
     return Canvas(grid, materials, np.diag(scale), (0, 0, -z_mm * scale[2]))
 
