@@ -56,9 +56,9 @@ class DECTStoppingPowerTest(ScriptedLoadableModuleTest):
         maps = logic.apply(example.model, low=example.low, high=example.high)
         errors = logic.compare(maps.rsp, example.reference, regions=example.regions, erosion_mm=3)
 
-        brain = next(row for row in rows_of(errors.table) if row["region"] == "white matter")
-        self.assertAlmostEqual(brain["mean_estimate"], 1.037, delta=0.012)
-        self.assertLess(abs(brain["me_percent"]), 1.0)
+        muscle = next(row for row in rows_of(errors.table) if row["region"] == "muscle")
+        self.assertAlmostEqual(muscle["mean_estimate"], 1.047, delta=0.012)
+        self.assertLess(abs(muscle["me_percent"]), 1.0)
         self.assertLess(slicer.util.arrayFromVolume(maps.density)[0, 0, 0], 0.01)
         self.assertEqual(errors.ape.GetVoxelValueUnits().GetCodeValue(), "%")
         self.delayDisplay("Passed")

@@ -1,5 +1,8 @@
 import contextlib
+import functools
+import shutil
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -7,15 +10,13 @@ from slicer_host.application import Host
 from slicer_host.user import User
 
 from planmaps.cli.main import main
-from planmaps.studies.examples import dect_example, pct_example
+from planmaps.studies import examples
 from planmaps_slicer.logic import task, worker
 
 
 @pytest.fixture(scope="session")
 def application(tmp_path_factory):
-    host = Host(tmp_path_factory.mktemp("slicer"))
-    host.modules = {name: host.load_module(name) for name in ("DECTStoppingPower", "PseudoCTFromMRI")}
-    return host
+    return Host(tmp_path_factory.mktemp("slicer"))
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def host(application, tmp_path_factory, monkeypatch):
     errors = application.vtk_messages.GetOutput()[logged:]
     application.reset()
     assert "ERROR" not in errors, errors
-    assert not list(application.temporary.iterdir())
+    assert not list(application.temporary.glob("planmaps-*"))
 
 
 class _InProcess(worker.Worker):
@@ -44,10 +45,31 @@ class _InProcess(worker.Worker):
         self._process = SimpleNamespace(returncode=status, wait=lambda seconds: status)
 
 
+def _simulated_once(simulate, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    files = functools.cache(lambda: simulate(folder))
+
+    def copy(target, *_):
+        places = {role: Path(target, file.relative_to(folder)) for role, file in files().items()}
+        shutil.copytree(folder, target, dirs_exist_ok=True)
+        return places
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+def example_writers(tmp_path_factory):
+    return {
+        name: _simulated_once(getattr(examples, name), tmp_path_factory) for name in ("dect_example", "pct_example")
+    }
+
+
 @pytest.fixture
-def quick(monkeypatch):
-    """Commands run in this process, which saves starting Python for each. Tests without it start real workers."""
+def quick(monkeypatch, example_writers):
+    """Commands run in this process, and example data is simulated once. Tests without it start real workers."""
     monkeypatch.setattr(task, "Worker", _InProcess)
+    for name, write in example_writers.items():
+        monkeypatch.setattr(examples, name, write)
 
 
 def _user(host, name):
@@ -69,14 +91,18 @@ def pct(host):
 
 
 @pytest.fixture(scope="session")
-def dect_files(tmp_path_factory):
+def dect_files(tmp_path_factory, example_writers):
     folder = tmp_path_factory.mktemp("dect")
-    files = dect_example(folder) | {"model": folder / "saito.model"}
-    scan = ["--low", files["phantom_low"], "--high", files["phantom_high"], "--inserts", files["phantom_inserts"]]
+    files = example_writers["dect_example"](folder) | {"model": folder / "saito.model"}
+    scan = [
+        f"--{key}={files[f'{size}_{key}']}"
+        for size in ("phantom", "body_phantom")
+        for key in ("low", "high", "inserts")
+    ]
     assert main([*map(str, ["dect", "fit", *scan, "--method", "saito", "-o", files["model"]])]) == 0
     return files
 
 
 @pytest.fixture(scope="session")
-def pct_files(tmp_path_factory):
-    return pct_example(tmp_path_factory.mktemp("pct"))
+def pct_files(tmp_path_factory, example_writers):
+    return example_writers["pct_example"](tmp_path_factory.mktemp("pct"))

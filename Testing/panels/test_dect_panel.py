@@ -20,13 +20,6 @@ def by(column, table):
     return {row[column]: row for row in rows_of(table)}
 
 
-def with_patient(user, files):
-    low, high = (user.host.read_volume(files[f"patient_{channel}"]) for channel in ("low", "high"))
-    user.widget.enter()
-    user.click("apply.model.open", files["model"])
-    return low, high
-
-
 def with_phantom(user, files, name="phantom"):
     low, high = (user.logic.load(files[f"{name}_{channel}"])[0] for channel in ("low", "high"))
     user.unfold("calibrate")
@@ -108,15 +101,15 @@ def test_edited_segments_and_materials_count_in_the_fit_which_can_be_saved(dect,
     dect.click("calibrate.inserts.edit")
     assert host.events[-3:] == ["SegmentEditor", inserts, low]
 
-    brain, liver, lung = (next(name for name in names if word in name.lower()) for word in ("brain", "liver", "lung"))
+    brain, liver, lung = "brain", "liver", "LN300"
     unwrap(dect["calibrate.materials.view"]).item(names.index(brain), 2).setText("1.05")
-    segmentation, one_voxel = inserts.GetSegmentation(), np.zeros(arrayFromVolume(low).shape, np.uint8)
+    segmentation, half = inserts.GetSegmentation(), np.zeros(arrayFromVolume(low).shape, np.uint8)
     segmentation.RemoveSegment(segmentation.GetSegmentIdBySegmentName(lung))
     inside = np.argwhere(
         slicer.util.arrayFromSegmentBinaryLabelmap(inserts, segmentation.GetSegmentIdBySegmentName(liver), low)
     )
-    one_voxel[tuple(inside[: len(inside) // 2].T)] = 1
-    updateSegmentBinaryLabelmapFromArray(one_voxel, inserts, segmentation.GetSegmentIdBySegmentName(liver), low)
+    half[tuple(inside[: len(inside) // 2].T)] = 1
+    updateSegmentBinaryLabelmapFromArray(half, inserts, segmentation.GetSegmentIdBySegmentName(liver), low)
 
     dect.set({"calibrate.method": "saito"})
     dect.unfold("calibrate.method.options")
@@ -128,7 +121,7 @@ def test_edited_segments_and_materials_count_in_the_fit_which_can_be_saved(dect,
     assert errors[brain]["reference_rsp"] == 1.05
     assert abs(errors[liver]["rsp_error_percent"]) < 1.5
     fitted = {row["name"]: row for row in manifest_of(dect.panel["apply.model"])["sizes"][0]["inserts"]}
-    assert fitted[liver]["mean"]["low"] == pytest.approx(arrayFromVolume(low)[one_voxel > 0].mean(), abs=1e-3)
+    assert fitted[liver]["mean"]["low"] == pytest.approx(arrayFromVolume(low)[half > 0].mean(), abs=1e-3)
     assert host.plotted().GetPlotSeriesNode().GetYColumnName() == "rsp_error_percent"
     assert not dect["calibrate.loss.show"].button.enabled
     dect.click("calibrate.model.save", tmp_path / "mine.model")
@@ -180,7 +173,7 @@ def test_evaluate_gives_ape_a_table_by_segment_a_profile_and_two_methods(dect, h
     dect.click("evaluate.run")
 
     regions = dect.panel["evaluate.regions"]
-    name = next(segment.name for segment in segments_of(regions) if "white" in segment.name)
+    name = "muscle"
     brain = (
         slicer.util.arrayFromSegmentBinaryLabelmap(
             regions, regions.GetSegmentation().GetSegmentIdBySegmentName(name), truth
@@ -189,12 +182,12 @@ def test_evaluate_gives_ape_a_table_by_segment_a_profile_and_two_methods(dect, h
     )
     ape = 100 * np.abs(arrayFromVolume(second)[brain] / arrayFromVolume(truth)[brain] - 1)
     np.testing.assert_allclose(arrayFromVolume(host.shown())[brain], ape, atol=1e-3)
-    assert by("region", dect.panel["evaluate.table"])[name]["mape"] == pytest.approx(ape.mean(), rel=1e-4)
+    assert by("region", dect.panel["evaluate.table"])[name]["mape"] == pytest.approx(ape.mean(), abs=0.005)
 
     dect.click("evaluate.both")
     assert (host.shown("Red"), host.shown("Yellow")) == (second, first)
     both = {row["map"]: row["mape"] for row in rows_of(dect.panel["evaluate.both_table"]) if row["region"] == name}
-    assert both[first.GetName()] < both[second.GetName()] == pytest.approx(ape.mean(), rel=1e-4)
+    assert both[first.GetName()] < both[second.GetName()] == pytest.approx(ape.mean(), abs=0.005)
     dect.click("evaluate.report", tmp_path)
     assert first.GetName() in (tmp_path / "methods-report" / "report.html").read_text()
 

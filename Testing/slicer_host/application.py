@@ -1,7 +1,7 @@
 """Starts the scene, and puts `qt`, `ctk` and the missing parts of `slicer` in place."""
 
 import contextlib
-import importlib.util
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -10,6 +10,7 @@ from types import ModuleType, SimpleNamespace
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "vtkEGLRenderWindow")
 
+import numpy as np
 import pydicom
 import slicer
 import vtk
@@ -19,6 +20,7 @@ from slicer_host import scripted, widgets
 from slicer_host.strict import positional, unwrap, wrapped_class
 
 ROOT = Path(__file__).resolve().parents[2]
+MODULES = ("DECTStoppingPower", "PseudoCTFromMRI")
 _QT_WIDGETS = (
     "QCheckBox QDoubleSpinBox QHBoxLayout QLabel QLineEdit QProgressBar QPushButton QSpinBox QVBoxLayout QWidget"
 )
@@ -31,19 +33,29 @@ def _module(name, **members):
         setattr(slicer, name.removeprefix("slicer."), module)
 
 
+def _load_module(folder, name):
+    """Import an entry file as Slicer does, with its folder on the path, and construct its module."""
+    sys.path.append(str(folder))
+    module = importlib.import_module(name)
+    module.about = getattr(module, name)(SimpleNamespace(path=module.__file__)).parent
+    return module
+
+
 class Host:
     """One for a process. `answers` are what the user will say to dialogs; `events` what the application was asked."""
 
-    def __init__(self, scratch):
+    def __init__(self, scratch, modules_folder=None):
         self.qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
         self.qt.setStyle("Fusion")
-        self.answers, self.events, self.opened = [], [], []
+        self.answers, self.events, self.opened, self.files_by_uid = [], [], [], {}
         self.vtk_messages = vtk.vtkStringOutputWindow()
         vtk.vtkOutputWindow.SetInstance(self.vtk_messages)
         self._start_scene(scratch)
         self._add_views()
         self._install_qt()
         self._install_slicer()
+        self.reset()
+        self.modules = {name: _load_module(modules_folder or ROOT / name, name) for name in MODULES}
 
     def _start_scene(self, scratch):
         (scratch / "share/ColorFiles").mkdir(parents=True)
@@ -73,9 +85,10 @@ class Host:
 
     def _add_views(self):
         """The nodes and slice logics that Slicer's layout manager makes."""
-        self.scene.AddNode(slicer.vtkMRMLLayoutNode()).SetViewArrangement(
-            slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
-        )
+        layout = self.scene.AddNode(slicer.vtkMRMLLayoutNode())
+        for name in ("FourUp", "FourUpPlot", "SideBySide", "ConventionalPlot"):
+            layout.AddLayoutDescription(getattr(layout, f"SlicerLayout{name}View"), "<layout/>")
+        layout.SetViewArrangement(layout.SlicerLayoutFourUpView)
         plot_view = slicer.vtkMRMLPlotViewNode()
         plot_view.SetSingletonTag("PlotView1")
         self.plot_view = self.scene.AddNode(plot_view)
@@ -124,7 +137,6 @@ class Host:
         sys.modules["slicer.ScriptedLoadableModule"] = scripted
         _module("slicer.i18n", tr=lambda text: text, translate=lambda context, text: text)
         _module("slicer.packaging", pip_ensure=self._pip_ensure)
-        self.files_by_uid = {}
         slicer.dicomDatabase = SimpleNamespace(fileForInstance=lambda uid: self.files_by_uid.get(uid, ""))
         slicer.app = SimpleNamespace(applicationLogic=lambda: self.logic)
         editor = SimpleNamespace(setSegmentationNode=self.events.append, setSourceVolumeNode=self.events.append)
@@ -139,6 +151,7 @@ class Host:
 
     def reset(self):
         self.scene.Clear(0)
+        self.scene.GetSubjectHierarchyNode()  # the application always has one
         for record in (self.answers, self.events, self.opened, self.files_by_uid):
             record.clear()
 
@@ -150,13 +163,15 @@ class Host:
 
     def import_dicom(self, folder, name):
         """As the DICOM module does without its correction of geometry: Slicer's reader, and UIDs in place of files."""
-        files = sorted(Path(folder).iterdir())
+        headers = {file: pydicom.dcmread(file, stop_before_pixels=True) for file in Path(folder).iterdir()}
+        normal = np.cross(*np.reshape(next(iter(headers.values())).ImageOrientationPatient, (2, 3)))
+        files = sorted(headers, key=lambda file: normal @ headers[file].ImagePositionPatient)
         names = vtk.vtkStringArray()
         for file in files:
             names.InsertNextValue(str(file))
         node = slicer.modules.volumes.logic().AddArchetypeScalarVolume(str(files[0]), name, 0, names)
         self.scene.RemoveNode(node.GetStorageNode())
-        uids = {pydicom.dcmread(file, stop_before_pixels=True).SOPInstanceUID: str(file) for file in files}
+        uids = {headers[file].SOPInstanceUID: str(file) for file in files}
         self.files_by_uid.update(uids)
         node.SetAttribute("DICOM.instanceUIDs", " ".join(uids))
         return node
@@ -169,14 +184,6 @@ class Host:
 
     def node_ids(self):
         return {node.GetID() for node in self.scene.GetNodes()}
-
-    def load_module(self, name, folder=None):
-        """Import an entry file as Slicer does, and construct its module."""
-        spec = importlib.util.spec_from_file_location(name, (folder or ROOT / name) / f"{name}.py")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        module.about = getattr(module, name)(SimpleNamespace(path=spec.origin)).parent
-        return module
 
     def open_widget(self, module):
         qt = sys.modules["qt"]

@@ -55,8 +55,8 @@ class ClinicLogic:
             *_regions(work, structures, target, body),
         ]
         name = name_of(volume)
-        table = add_table(f"Range ({name})", summary["beams"], volume, first=_RANGE_COLUMNS)
-        return Result(summary=summary, table=table, **work.add_maps(folder, anchor, name))
+        table = add_table(f"Range in {name}", summary["beams"], volume, first=_RANGE_COLUMNS, rounded=True)
+        return Result(summary=summary, table=table, **work.add_maps(folder, anchor, f"in {name}"))
 
     @job
     def measured_range(
@@ -81,7 +81,7 @@ class ClinicLogic:
         """Returns the maps `gamma`, `chi` and `dose_difference`, and `summary["pass_rate"]` in percent."""
         anchor, folder = work.anchor(reference), work.new_path("gamma")
         summary = yield ["gamma", work.volume(reference), work.volume(evaluated), *_criteria(criteria), "-o", folder]
-        return Result(summary=summary, **work.add_maps(folder, anchor, name_of(evaluated)))
+        return Result(summary=summary, **work.add_maps(folder, anchor, f"of {name_of(evaluated)}"))
 
     @job
     def dvh(
@@ -137,7 +137,7 @@ class ClinicLogic:
             *_beams(plan, gantry_deg, couch_deg, position),
             *_regions(work, structures, target, body),
         ]
-        maps = work.add_maps(folder, anchor, name_of(evaluated))
+        maps = work.add_maps(folder, anchor, f"for {name_of(evaluated)}")
         return Result(summary=summary, **maps, **_dvh_nodes(summary, folder, evaluated))
 
     @job
@@ -153,7 +153,7 @@ class ClinicLogic:
             "friedman": ("friedman", "Friedman"),
         }
         tables = {
-            name: add_table(f"{title} ({name_of(table)})", summary[key], table) for name, (key, title) in parts.items()
+            name: add_table(f"{title} of {name_of(table)}", summary[key], table) for name, (key, title) in parts.items()
         }
         return Result(summary=summary, **tables)
 
@@ -271,10 +271,12 @@ def _dvh_nodes(summary: dict[str, Any], folder: Path, beside: Any) -> dict[str, 
             lines = read_table(folder / file, ())
             rows = [dict(zip(keys, map(line.number, line.cells), strict=True)) for line in lines]
             titles = {key: structure + suffix for key, structure in zip(keys[1:], structures, strict=True)}
-            curves = add_table(f"DVH curves{suffix} ({name})", rows, beside, titles=titles)
+            curves = add_table(f"DVH curves{suffix} of {name}", rows, beside, titles=titles)
             if chart:
                 add_curves(chart, curves, "dose_gy", titles, "dashes")
             else:
-                chart = add_chart(f"DVH ({name})", curves, "dose_gy", titles, "Volume (%)")
-    table = add_table(f"DVH metrics ({name})", summary.get("differences") or summary["structures"], beside)
+                chart = add_chart(f"DVH of {name}", curves, "dose_gy", titles, "Volume (%)")
+    table = add_table(
+        f"DVH metrics of {name}", summary.get("differences") or summary["structures"], beside, rounded=True
+    )
     return {"table": table, "chart": chart}

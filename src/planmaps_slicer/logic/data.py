@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from planmaps.errors import PlanmapsError
 from planmaps_slicer.logic.arguments import PathText
 from planmaps_slicer.scene.models import add_model, model_bytes
-from planmaps_slicer.scene.nodes import SOURCE_FILES, Node, all_or_nothing, file_under, new_study
+from planmaps_slicer.scene.nodes import SOURCE_FILES, Node, all_or_nothing, file_under, name_of, new_study
 
 if TYPE_CHECKING:
     from planmaps.io.series import Series
@@ -27,7 +27,8 @@ class DataLogic:
         path, nodes = Path(path).expanduser().absolute(), []
         with all_or_nothing():
             for series in _volumes_at(path):
-                title = series.description.split(", first file")[0] or Path(series.name).name
+                title = series.description.split(", first file")[0] if series.acquisition.series_uid else ""
+                title = title or name_of(series.name)
                 nodes.append(add_volume(title, series, Anchor()))
                 if series.acquisition.series_uid:
                     nodes[-1].SetAttribute(SOURCE_FILES, series.name)

@@ -49,7 +49,7 @@ class DectLogic(DataLogic, EvaluationLogic, ClinicLogic):
             *("dect", "map", *_channel_options(work, named), *options(metal=metal, output=folder)),
             *(method_options("dect", model) if unfitted else options(model=work.model(model))),
         ]
-        return Result(summary=summary, **work.add_maps(folder, anchor, summary["method"]))
+        return Result(summary=summary, **work.add_maps(folder, anchor, f"({summary['method']})"))
 
     @job
     def find_inserts(
@@ -133,20 +133,12 @@ class DectLogic(DataLogic, EvaluationLogic, ClinicLogic):
 
     @job
     def load_example(self, work: Workspace) -> Steps:
-        """Simulated data: a patient's `low` and `high`, true `reference` RSP and `regions`; a scan of the `phantom`
-        gammex-1472 (`phantom_low`, `phantom_high`); and the `model` fitted on it."""
+        """Simulated data, as nodes: a chest (`low`, `high`) with its true RSP (`reference`) and `regions`, the body
+        section of the `phantom` gammex-1472 (`phantom_low`, `phantom_high`), and the `model` fitted on it."""
         files = (yield ["demo", work.new_path("example"), "--example", "dect"])["files"]
-        model = work.new_path("model")
-        yield [
-            "dect",
-            "fit",
-            *options(
-                low=files["phantom_low"], high=files["phantom_high"], inserts=files["phantom_inserts"], output=model
-            ),
-        ]
-        phantom = self._add_study(
-            "Example phantom", {"Phantom low": files["phantom_low"], "Phantom high": files["phantom_high"]}
-        )
+        scan, model = {key: files[f"body_phantom_{key}"] for key in ("low", "high", "inserts")}, work.new_path("model")
+        yield ["dect", "fit", *options(**scan, output=model)]
+        phantom = self._add_study("Example phantom", {"Phantom low": scan["low"], "Phantom high": scan["high"]})
         titles = {"patient_low": "Patient low", "patient_high": "Patient high", "true_rsp": "True RSP"}
         low, high, reference = self._add_study("Example patient", {title: files[key] for key, title in titles.items()})
         return Result(
@@ -197,7 +189,11 @@ def _model_nodes(summary: dict[str, Any], file: Path) -> dict[str, Node]:
     name = summary["method"]
     model = add_model(f"DECT model ({name})", file, "dect")
     table = add_table(
-        f"Held-out errors ({name})", summary["validation"], first=_RESIDUAL_COLUMNS, titles=_RESIDUAL_TITLES
+        f"Held-out errors ({name})",
+        summary["validation"],
+        first=_RESIDUAL_COLUMNS,
+        titles=_RESIDUAL_TITLES,
+        rounded=True,
     )
     curves = {"rsp_error_percent": name, "hlut_error_percent": "single-energy table"}
     chart = add_chart(table.GetName(), table, "reference_rsp", curves, "RSP error (%)", "points", "insert")

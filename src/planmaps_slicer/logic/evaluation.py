@@ -17,7 +17,7 @@ from planmaps_slicer.scene.tables import Rows, add_chart, add_table, rows_of
 if TYPE_CHECKING:
     from planmaps_slicer.logic.workspace import Workspace
 
-_LEADING = ("region", "map", "mape", "me_percent", "mae", "me", "rmsd", "dice", "bone_dice", "ssim")
+_LEADING = ("region", "map", "mape", "me_percent", "mae", "me", "rmsd", "ssim", "correlation", "mean_estimate")
 Comparison = Generator[Sequence[object], dict[str, Any], dict[str, Any]]
 
 
@@ -44,8 +44,8 @@ class EvaluationLogic:
         settings = options(erode=erosion_mm, quantity=quantity)
         summary = yield from _compared(work, estimate, reference, regions, materials, settings, folder)
         name = name_of(estimate)
-        maps = work.add_maps(folder, anchor, name)
-        table = add_table(f"Errors ({name})", _rows(summary), estimate, first=_LEADING)
+        maps = work.add_maps(folder, anchor, f"of {name}")
+        table = add_table(f"Errors of {name}", _rows(summary), estimate, first=_LEADING, rounded=True)
         return Result(summary=summary, table=table, **maps, **_histograms(summary, name, estimate))
 
     @job
@@ -64,9 +64,13 @@ class EvaluationLogic:
         for estimate in estimates:
             summary = yield from _compared(work, estimate, reference, regions, materials, options(erode=erosion_mm))
             summaries.append(summary | {"map": name_of(estimate)})
-        by_map = [[row | {"map": summary["map"]} for row in _rows(summary)] for summary in summaries]
-        rows = [row for same_region in zip(*by_map, strict=True) for row in same_region]
-        return Result(summary={"maps": summaries}, table=add_table("Errors by map", rows, estimates[0], first=_LEADING))
+        rows = [row | {"map": summary["map"]} for summary in summaries for row in _rows(summary)]
+        order = list(dict.fromkeys(row["region"] for row in rows))
+        rows.sort(key=lambda row: order.index(row["region"]))
+        return Result(
+            summary={"maps": summaries},
+            table=add_table("Errors by map", rows, estimates[0], first=_LEADING, rounded=True),
+        )
 
     def profile(self, line: Node, *volumes: Node) -> Result:
         """Values along a line markup: a `table` with a column for each volume, and its `chart`."""
@@ -146,7 +150,7 @@ def labelled_rows(names: Sequence[str], materials: Any = None) -> Rows:
 
 def _rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
     overall = {key: value for key, value in summary.items() if isinstance(value, int | float)}
-    return [{"region": "overall", **overall}, *summary["regions"]]
+    return [{"region": "overall", **overall}, *(row for row in summary["regions"] if row["voxels"])]
 
 
 def _histograms(summary: dict[str, Any], name: str, beside: Any) -> dict[str, Node]:
@@ -157,8 +161,10 @@ def _histograms(summary: dict[str, Any], name: str, beside: Any) -> dict[str, No
         ("error_histogram", "Differences", summary["difference_histogram"]),
     ):
         x, *curves = rows[0]
+        used = [index for index, row in enumerate(rows) if any(row[curve] for curve in curves)]
+        rows = rows[max(used[0] - 1, 0) : used[-1] + 2] if used else rows
         logs = [row | {f"log_{curve}": float(np.log10(max(row[curve], 1))) for curve in curves} for row in rows]
         titles = {x: f"{x.capitalize()} ({summary['unit']})" if summary["unit"] else x.capitalize()}
-        table = add_table(f"{title} ({name})", logs, beside, titles=titles)
+        table = add_table(f"{title} of {name}", logs, beside, titles=titles)
         charts[key] = add_chart(table.GetName(), table, x, {f"log_{c}": c for c in curves}, "log10 of voxels")
     return charts

@@ -54,7 +54,7 @@ class PseudoCTLogic(DataLogic, EvaluationLogic, ClinicLogic):
             *options(labels=_class_labels(work, classes), output=folder),
             *method_options("pct", method),
         ]
-        return Result(summary=summary, **work.add_maps(folder, anchor, summary["method"]))
+        return Result(summary=summary, **work.add_maps(folder, anchor, f"({summary['method']})"))
 
     @job
     def add_atlas(
@@ -113,7 +113,12 @@ class PseudoCTLogic(DataLogic, EvaluationLogic, ClinicLogic):
             raise PlanmapsError(f"The methods of one study share their options, but these differ in {clash[0]}.")
         study = given_path(folder) or work.new_path("study")
         summary = yield ["pct", "validate", _folder(library), *chosen, *options(output=study, overwrite=overwrite)]
-        table = add_table("Leave-one-out by method", summary["summary"])
+        table = add_table(
+            "Leave-one-out by method",
+            summary["summary"],
+            first=("method", "mae", "me", "rmsd", "bone_dice"),
+            rounded=True,
+        )
         return Result(summary=summary, table=table, cases=add_table("Leave-one-out by case", summary["cases"]))
 
     @job

@@ -166,7 +166,7 @@ class Workspace:
         for name, series in maps.series.items():
             quantity = series.quantity or name
             which = name.removeprefix(quantity).replace("-", " ") if name.startswith(quantity) else ""  # as in wet-2
-            title = f"{short_title(quantity)}{which} ({suffix})"
+            title = f"{short_title(quantity)}{which} {suffix}"
             if name == "flags":
                 nodes[name] = segments.add_flags(title, series, anchor)
             elif name == "classes":

@@ -79,7 +79,8 @@ def study_of(node: Node) -> int:
 def patient_of(node: Node) -> str:
     """The name of the subject that a node is filed under, if any."""
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    subject = hierarchy.GetItemAncestorAtLevel(study_of(node), "Patient")
+    item = hierarchy.GetItemByDataNode(node)
+    subject = item and hierarchy.GetItemAncestorAtLevel(item, "Patient")
     return str(hierarchy.GetItemName(subject)) if subject else ""
 
 

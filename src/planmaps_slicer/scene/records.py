@@ -14,7 +14,7 @@ from planmaps.errors import PlanmapsError
 from planmaps.io.acquisition import Acquisition
 from planmaps.io.series import Series
 from planmaps.io.volume_files import is_volume_file, read_volume_file
-from planmaps_slicer.scene.geometry import voxels_of
+from planmaps_slicer.scene.geometry import index_matrix, voxels_of
 from planmaps_slicer.scene.nodes import ACQUISITION, NOTES, PROVENANCE, QUANTITY, SOURCE_FILES, Node
 
 if TYPE_CHECKING:
@@ -102,8 +102,8 @@ def with_record(series: Series, node: Node) -> Series:
 
 def _refuse_if_misread(node: Node, stack: "Stack") -> None:
     """Slicer's reader takes a series with gaps, can leave tilt and uneven steps uncorrected, and can drop decimals."""
-    true_grid, headers = stack.series().grid, [frame.header for frame in stack.frames]
-    voxels = voxels_of(node.GetImageData())
+    stack.series()  # refuses gaps and repeated positions
+    voxels, headers = voxels_of(node.GetImageData()), [frame.header for frame in stack.frames]
     if voxels.shape != (len(headers), headers[0].word("Rows"), headers[0].word("Columns")):
         return  # cropped or resampled since
     rescales = [header.number(key) or 0.0 for header in headers for key in ("RescaleSlope", "RescaleIntercept")]
@@ -111,10 +111,21 @@ def _refuse_if_misread(node: Node, stack: "Stack") -> None:
         raise PlanmapsError(
             f"{stack.name} has fractional values, which were cut to whole numbers on loading. {_REMEDY}"
         )
-    positions_mm = [header.numbers("ImagePositionPatient") for header in headers]
-    off_grid_mm = np.abs(true_grid.points_mm([(0, 0, k) for k in range(len(headers))]) - positions_mm).max()
     parent = node.GetParentTransformNode()
-    if off_grid_mm > _OFF_GRID_MM and (not parent or parent.IsLinear()):
+    if parent and not parent.IsLinear():
+        return  # the importer's own correction
+    true_mm = np.array([header.numbers("ImagePositionPatient") for header in headers])
+    true_mm = _along_axes(true_mm - true_mm[0], np.reshape(headers[0].numbers("ImageOrientationPatient"), (2, 3)))
+    *in_plane, step_mm = index_matrix(node)[:3, :3].T
+    loaded_mm = _along_axes(np.outer(range(len(headers)), step_mm), np.array(in_plane))
+    if np.abs(true_mm - loaded_mm).max() > _OFF_GRID_MM:
         raise PlanmapsError(
-            f"The slices of {stack.name} are tilted or unevenly spaced, but were loaded as a plain stack. {_REMEDY}"
+            f"The slices of {stack.name} are not where its files put them, as happens with gantry tilt and uneven "
+            f"steps. {_REMEDY}"
         )
+
+
+def _along_axes(offsets_mm: np.ndarray, in_plane: np.ndarray) -> np.ndarray:
+    """Lengths along a slice's two axes and its normal, which no rigid move of the volume changes."""
+    unit = in_plane / np.linalg.norm(in_plane, axis=1, keepdims=True)
+    return np.abs(offsets_mm @ np.array([*unit, np.cross(*unit)]).T)

@@ -36,20 +36,32 @@ def _held(name: str, grid: Grid, voxels: np.ndarray) -> Series:
 
 
 def segments_of(node: Node) -> list[Segment]:
-    segments = []
+    segments, layers = [], {}
     for segment_id in node.GetSegmentation().GetSegmentIDs():
-        image, segment, mask = slicer.vtkOrientedImageData(), node.GetSegmentation().GetSegment(segment_id), None
-        logic = slicer.vtkSlicerSegmentationsModuleLogic
-        if not logic.GetSegmentBinaryLabelmapRepresentation(node, segment_id, image, False):
-            raise PlanmapsError(f"The segment {segment.GetName()} can't be converted to voxels.")
+        segment, mask = node.GetSegmentation().GetSegment(segment_id), None
+        shared = segment.GetRepresentation(_LABELMAP)
+        image = shared or _converted(node, segment_id)
         if not image.IsEmpty():
-            grid, voxels = placed(None, image, _image_matrix(image), node.GetParentTransformNode(), labels=True)
-            if box := bounding_box(voxels):
-                mask = _held(segment.GetName(), boxed(grid, box), (voxels[box] != 0).view(np.uint8))
+            if image not in layers:
+                layers[image] = placed(None, image, _image_matrix(image), node.GetParentTransformNode(), labels=True)
+            grid, voxels = layers[image]
+            inside = voxels == segment.GetLabelValue() if shared else voxels != 0
+            if box := bounding_box(inside):
+                mask = _held(segment.GetName(), boxed(grid, box), inside[box].astype(np.uint8))
         segments.append(Segment(segment.GetName(), mask))
     if not any(segment.mask for segment in segments):
         raise PlanmapsError(f"The segmentation {node.GetName()} is empty.")
     return segments
+
+
+def _converted(node: Node, segment_id: str) -> Node:
+    """A surface or contours as voxels. The node keeps the representations that it has."""
+    image = slicer.vtkOrientedImageData()
+    if not slicer.vtkSlicerSegmentationsModuleLogic.GetSegmentBinaryLabelmapRepresentation(
+        node, segment_id, image, False
+    ):
+        raise PlanmapsError(f'The segments of "{node.GetName()}" can\'t be converted to voxels.')
+    return image
 
 
 def _image_matrix(image: Node) -> np.ndarray:

@@ -36,6 +36,7 @@ _ACRONYMS = {
 
 def title_of(key: str) -> str:
     """`rsp_error_percent` as "RSP error (%)"."""
+    key = f"{key}_percent" if key in ("mape", "ape_sd") else key
     suffix = next((suffix for suffix in _UNITS if key.endswith(f"_{suffix}")), None)
     words = key.removesuffix(f"_{suffix}").split("_")
     text = " ".join(word.upper() if word in _ACRONYMS else word for word in words)
@@ -60,6 +61,12 @@ def _column(name: str, cells: list[Any], as_text: bool) -> vtk.vtkAbstractArray:
     return column
 
 
+def _rounded(key: str, cells: list[Any]) -> list[Any]:
+    largest = max((abs(cell) for cell in cells if isinstance(cell, float)), default=0)
+    digits = 1 if largest > 100 else 2 if largest > 10 or key.endswith(("_percent", "_mm", "mape")) else 4
+    return [round(cell, digits) if isinstance(cell, float) else cell for cell in cells]
+
+
 def add_table(
     name: str,
     rows: Rows,
@@ -67,16 +74,18 @@ def add_table(
     *,
     first: Sequence[str] = (),
     titles: Mapping[str, str] | None = None,
+    rounded: bool = False,
     editable: bool = False,
 ) -> Node:
     """A table of results is locked. An editable one holds text, so that a cell can be left empty.
 
-    Columns named in `first` go to the left, where a narrow panel shows them.
+    Columns named in `first` go to the left, where a narrow panel shows them. `rounded` is for reading, not for sums.
     """
     node = slicer.vtkMRMLTableNode()
     keys = list(dict.fromkeys(key for row in rows for key in row))
     for key in dict.fromkeys([*(key for key in first if key in keys), *keys]):
-        node.GetTable().AddColumn(_column(key, [row.get(key) for row in rows], editable))
+        cells = [row.get(key) for row in rows]
+        node.GetTable().AddColumn(_column(key, _rounded(key, cells) if rounded else cells, editable))
         if not editable:
             node.SetColumnTitle(key, (titles or {}).get(key) or title_of(key))
     node.SetUseColumnTitleAsColumnHeader(True)

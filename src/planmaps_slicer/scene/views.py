@@ -19,6 +19,8 @@ def _show(logic: Node, volume: Node, over: Node = None) -> None:
         layers.SetForegroundOpacity(0.5)
     if not previous or _bounds(previous) != _bounds(over or volume):
         logic.FitSliceToBackground()
+    for legend in slicer.util.getNodesByClass("vtkMRMLColorLegendDisplayNode"):
+        legend.Modified()  # a legend follows only those changes of layer that the user makes by hand
 
 
 def _bounds(volume: Node) -> list[int]:

@@ -135,6 +135,7 @@ def _style(node: Node, display: Node, key: str) -> None:
 def _add_legend(node: Node, key: str) -> None:
     legend = slicer.modules.colors.logic().AddDefaultColorLegendDisplayNode(node)
     legend.SetTitleText(axis_title(key))
-    legend.SetLabelFormat("%.4g")
+    legend.SetLabelFormat("%6.4g")  # the font is fitted to the labels, so give all legends' the same width
+    legend.SetSize(0.13, 0.5)
     legend.SetMaxNumberOfColors(256)
     legend.SetVisibility(True)

@@ -91,7 +91,7 @@ class Action:
         elif not busy:
             set_text(self.status, outcome.get("text", ""))
         self.status.enabled = not lacking
-        set_text(self.warnings, "\n".join(outcome.get("warnings", [])))
+        set_text(self.warnings, "\n".join(f"• {warning}" for warning in outcome.get("warnings", [])))
         set_text(self.error, self._failure)
         self.beneath.visible = any(label.text for label in (self.status, self.warnings, self.error))
 
@@ -135,9 +135,10 @@ class Action:
                 self._may_install = False
                 self._attempt(lambda missing=error: self._install_and_begin(missing))  # type: ignore[misc]
                 return
+            self._failure = str(error)
             if not isinstance(error, PlanmapsError | OSError):
                 logging.exception("planmaps failed unexpectedly")
-            self._failure = str(error)
+                self._failure = f"{type(error).__name__}: {error}"
             self._panel.redraw()
 
     def _install_and_begin(self, missing: MissingPackageError) -> None:

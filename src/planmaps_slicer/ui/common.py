@@ -99,6 +99,11 @@ def open_report(result: Result) -> str:
     return _("Wrote {path}").format(path=result.report)
 
 
+def with_device(text: str, details: dict[str, Any]) -> str:
+    """A network's record says where it was trained."""
+    return f"{text}\n" + _("Trained on: {device}").format(**details) if "device" in details else text
+
+
 def made(*maps: Node, flags: Node) -> str:
     """What a job has added to the scene."""
     segments = flags.GetSegmentation()

@@ -47,7 +47,7 @@ class DectPanel(Panel):
         self.choose({"apply.model": example.model, "calibrate.phantom": example.phantom, **evaluation})
         self.choose({"calibrate.inserts": None, "calibrate.materials": None})
         views.show_volume(example.low)
-        return str(_("Loaded a simulated patient and phantom, with a model fitted on the phantom."))
+        return str(_("Loaded a simulated patient, phantom and model."))
 
     def _build_apply(self, form: Form) -> None:
         self._patient = ChannelRows(form, "apply")
@@ -140,7 +140,7 @@ class DectPanel(Panel):
         outcome = {"model": fit.model, "errors": fit.table, "residuals": fit.residuals, "loss": fit.loss}
         self.choose({f"calibrate.{key}": node for key, node in outcome.items()} | {"apply.model": fit.model})
         views.show_chart(fit.residuals)
-        return str(fit.summary["description"])
+        return common.with_device(fit.summary["description"], fit.summary["details"])
 
     def _build_outcome(self, form: Form) -> None:
         form.table("calibrate.errors", _("Each insert's error in a fit that left it out."))

@@ -16,7 +16,7 @@ from planmaps_slicer.ui.action import Action, Button, set_text, text_label
 from planmaps_slicer.ui.panel import Panel, connect
 
 VOLUME, SEGMENTATION, TABLE = "vtkMRMLScalarVolumeNode", "vtkMRMLSegmentationNode", "vtkMRMLTableNode"
-_ROW_HEIGHT, _MOST_ROWS, _LARGEST = 22, 10, 10**9
+_LABEL_WIDTH, _ROW_HEIGHT, _MOST_ROWS, _LARGEST = 90, 22, 10, 10**9
 
 
 class Form:
@@ -49,12 +49,14 @@ class Form:
         self, key: str, label: str, tip: str, widget: Any, default: Any = None, beside: Button | None = None
     ) -> None:
         self.panel.widgets[key], self.panel.defaults[key], widget.toolTip = widget, default, tip
+        caption = qt.QLabel(label + ":")
+        caption.minimumWidth, caption.toolTip = _LABEL_WIDTH, tip  # lines up the rows of nested groups
         if beside is None:
-            self.layout.addRow(label + ":", widget)
+            self.layout.addRow(caption, widget)
             return
         row = qt.QHBoxLayout()
         row.addWidget(widget, 1)
-        self.layout.addRow(label + ":", row)
+        self.layout.addRow(caption, row)
         self._action(row, beside, explain=False)
 
     def _bind(self, key: str, signal: str, name: str) -> None:

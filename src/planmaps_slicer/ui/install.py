@@ -60,7 +60,7 @@ def _install_torch(missing: MissingPackageError, constraints: Path) -> bool:
     try:
         with patch.dict(os.environ, PIP_CONSTRAINT=constraints.as_uri()):
             logic = PyTorchUtils.PyTorchUtilsLogic()
-            return logic.installTorch(askConfirmation=False, torchVersionRequirement=">=2.2") is not None
+            return logic.installTorch(askConfirmation=False, torchVersionRequirement=">=2.3") is not None
     except CalledProcessError as error:
         raise _failed(missing) from error
 

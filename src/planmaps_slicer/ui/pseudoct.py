@@ -42,7 +42,7 @@ class PseudoCTPanel(Panel):
         self.choose({"make.mr": example.mr, "evaluate.ct": example.ct, "library": str(example.library)})
         self.choose({"make.model": None, "make.classes": None})
         views.show_volume(example.mr)
-        return str(_("Loaded a simulated head with its true CT, and chose a library of other simulated heads."))
+        return str(_("Loaded a simulated head, its true CT and a library."))
 
     def _build_make(self, form: Form) -> None:
         form.node("make.mr", _("MR"), _("The patient's head MR, best of the weighting that the library has."))
@@ -182,7 +182,7 @@ class PseudoCTPanel(Panel):
         self.choose({"fit.model": fit.model, "fit.loss": fit.loss, "make.model": fit.model})
         if fit.loss:
             views.show_chart(fit.loss)
-        return _describe(fit.model)
+        return common.with_device(_describe(fit.model), fit.summary["fit"])
 
     def _build_evaluate(self, form: Form) -> None:
         form.node("evaluate.map", _("Pseudo-CT"), _("The pseudo-CT to judge."))

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Runs the tests that need no torch on Python 3.12, with only what Slicer 5.12 bundles and the test tools.
+# Arguments go to pytest. Set PYTHON312 if `python3.12` isn't on the path.
+set -eu
+cd "$(dirname "$0")/.."
+venv=.venv-slicer
+
+if [ ! -x $venv/bin/python ]; then
+    PYENV_VERSION=3.12 "${PYTHON312:-python3.12}" -m venv $venv
+fi
+$venv/bin/python -c 'import sys; assert sys.version_info[:2] == (3, 12), sys.version'
+$venv/bin/pip install --quiet -r Testing/slicer-bundled.txt -e . \
+    pytest pytest-xdist hypothesis PySide6-Essentials slicer-core==5.12.4.0
+$venv/bin/pip uninstall --quiet --yes matplotlib  # VTK's wheel brings it along; Slicer has none
+exec $venv/bin/python -m pytest -m "not torch" "$@"
