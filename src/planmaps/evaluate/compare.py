@@ -1,8 +1,7 @@
 """An estimated map against a reference: errors overall and by region, histograms, and difference and APE maps."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,13 +23,12 @@ from planmaps.io.output import PathText, new_folder, refuse_existing
 from planmaps.io.resample import resampled
 from planmaps.io.series import PADDING_HU, Series
 from planmaps.io.volumes import Volume, open_series
-from planmaps.jobs import threads
-from planmaps.progress import Progress, silent
+from planmaps.parallel import in_threads
+from planmaps.progress import Progress, silent, within
 
 PAPER_EROSION_MM = 3.0
 _MOST_EROSION_MM = 20.0
 _SLAB_VOXELS = 6_000_000
-_MOST_THREADS = 4
 
 Rows = list[dict[str, Any]]
 
@@ -215,17 +213,14 @@ def _refuse_foreign_maps(folder: Path) -> None:
 
 def _totals(pair: Pair, sink: MapSink | None, progress: Progress) -> Totals:
     columns, rows, slices = pair.reference.grid.size
-    workers = min(threads(), _MOST_THREADS)
-    step = max(8, min(_SLAB_VOXELS // (columns * rows), 64))
-    starts, totals = range(0, slices, step), Totals()
-    pool = ThreadPoolExecutor(workers)
-    try:
-        parts = pool.map(lambda start: pair.tally(start, min(start + step, slices), sink), starts)
-        for start in starts:
-            progress(0.95 * start / slices, "Comparing")
-            totals.add(next(parts))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    step, totals = max(8, min(_SLAB_VOXELS // (columns * rows), 64)), Totals()
+
+    def tally(start: int) -> Totals:
+        return pair.tally(start, min(start + step, slices), sink)
+
+    with closing(in_threads(tally, range(0, slices, step), within(progress, 0, 0.95), "Comparing")) as parts:
+        for part in parts:
+            totals.add(part)
     return totals
 
 

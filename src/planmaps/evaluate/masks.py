@@ -55,8 +55,17 @@ def erosion_reach(spacing_mm: Sequence[float], radius_mm: float) -> tuple[int, .
 
 def eroded(labels: np.ndarray, spacing_mm: Sequence[float], radius_mm: float) -> np.ndarray:
     """`labels`, with 0 wherever another label lies within `radius_mm`. The volume's own faces erode nothing."""
+    kept = np.zeros_like(labels)
+    if (used := labels.any(axis=0)).any():
+        rows, columns = (np.flatnonzero(used.any(axis=axis)) for axis in (1, 0))
+        box = np.s_[:, max(rows[0] - 1, 0) : rows[-1] + 2, max(columns[0] - 1, 0) : columns[-1] + 2]
+        kept[box] = labels[box] * _far_from_others(labels[box], spacing_mm, radius_mm)
+    return kept
+
+
+def _far_from_others(labels: np.ndarray, spacing_mm: Sequence[float], radius_mm: float) -> np.ndarray:
     reach_i, reach_j, reach_k = erosion_reach(spacing_mm, radius_mm)
-    slices, rows, columns = labels.shape
+    _, rows, columns = labels.shape
     run = np.pad(labels, [(reach_k,) * 2, (reach_j,) * 2, (reach_i,) * 2], mode="edge")
     k, j = np.ogrid[-reach_k : reach_k + 1, -reach_j : reach_j + 1]
     left_mm2 = radius_mm**2 + 1e-5 - (k * spacing_mm[2]) ** 2 - (j * spacing_mm[1]) ** 2
@@ -67,9 +76,11 @@ def eroded(labels: np.ndarray, spacing_mm: Sequence[float], radius_mm: float) ->
         if half_width:
             run = run[..., 1:-1] * ((run[..., :-2] == run[..., 1:-1]) & (run[..., 2:] == run[..., 1:-1]))
         margin = reach_i - half_width
-        for dk, dj in np.argwhere(np.minimum(half_widths, reach_i) == half_width):
-            keep &= run[dk : dk + slices, dj : dj + rows, margin : margin + columns] == labels
-    return labels * keep
+        offsets = np.argwhere(np.minimum(half_widths, reach_i) == half_width).tolist()
+        for at, (plane, own) in enumerate(zip(keep, labels, strict=True)):  # a slice stays in the cache
+            for dk, dj in offsets:
+                plane &= run[at + dk, dj : dj + rows, margin : margin + columns] == own
+    return keep
 
 
 def open_labels(volume: Volume) -> Series:

@@ -17,7 +17,7 @@ from planmaps.pseudoct.mr import HeadMR
 from planmaps.pseudoct.outline import grown
 from planmaps.registration.raster import Raster, blurred, regridded, respaced
 
-_COARSE_MM = (2.0, 2.0, 2.0)
+_COARSE_MM = (2.001,) * 3  # not round, or the count of voxels would often hang on a rounding error
 _ADULT_POLE_TO_POLE_MM = 160.0
 _FAT_SIGNAL = 1.6
 _WALL_MM = 2.0
