@@ -81,6 +81,7 @@ def write_rtdose(path, function=blob_gy, grid=GRID, frames=None, absolute=False,
     stored = np.rint(function(positions_mm(grid))[frames] / scaling).astype(f"<u{bits // 8}")
     corners_mm = grid.points_mm([[0, 0, k] for k in frames])
     attributes = {
+        "FrameIncrementPointer": 0x3004000C,
         "FrameOfReferenceUID": FRAME_OF_REFERENCE,
         "ImagePositionPatient": decimals(corners_mm[0]),
         "ImageOrientationPatient": decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel()),
@@ -121,7 +122,7 @@ def write_rtstruct(path, structures, frame=FRAME_OF_REFERENCE):
             item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame) for number, (name, _) in numbered
         ],
         ROIContourSequence=[
-            item(ReferencedROINumber=number, ContourSequence=list(map(contour, contours)))
+            item(ReferencedROINumber=number, ROIDisplayColor=[255, 0, 0], ContourSequence=list(map(contour, contours)))
             for number, (_, contours) in numbered[::-1]
         ],
     )

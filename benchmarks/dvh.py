@@ -1,6 +1,6 @@
 """DVHs against the tables of Eclipse and CERR, and against Plastimatch and dicompyler-core for speed.
 
-python benchmarks/dvh.py [PYTHON_WITH_DICOMPYLER]
+python benchmarks/dvh.py [PYTHON_WITH_DICOMPYLER]      that environment needs dicompyler-core and pydicom 2
 """
 
 import shutil
@@ -12,17 +12,20 @@ import numpy as np
 from harness import planmaps, print_table, real_data, run
 
 from planmaps.evaluate.dvh import dose_volume_histograms
+from planmaps.io.dose import open_dose
+from planmaps.io.structures import read_structures
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "Testing"))
 from dvh_references import distance_gy, key, read_reference
+from rt_phantoms import write_rtdose, write_rtstruct
 
 DICOMPYLER = """
 import sys, pydicom
-pydicom.dicomio.read_file = pydicom.dcmread  # the name that it imports is gone from pydicom 3
 from dicompylercore import dvhcalc
 structures, dose = map(pydicom.dcmread, sys.argv[1:])
-for roi in structures.StructureSetROISequence[:4]:
-    dvhcalc.get_dvh(structures, dose, roi.ROINumber)
+for roi in structures.StructureSetROISequence:
+    if roi.ROIName != 'LoPo':  # a point
+        dvhcalc.get_dvh(structures, dose, roi.ROINumber)
 """
 
 
@@ -47,18 +50,34 @@ def accuracy():
     print_table("Mean difference of Dx over all x, in Gy (real data)", rows, 3)
 
 
+def raystation(folder):
+    return [shutil.copy(real_data(f"proton-head/raystation-dose/{name}"), folder) for name in ("RD_plan.dcm", "RS.dcm")]
+
+
+def eclipse_as_dicom(folder):
+    dose = open_dose(real_data("dose-gamma/EclipseEnt_Dose.nrrd"))
+    structures = [
+        (one.name, one.contours) for one in read_structures(real_data("dose-gamma/EclipseEnt_Structures.seg.vtm"))
+    ]
+    return [
+        write_rtdose(folder / "RD.dcm", lambda _: dose.values, dose.grid, bits=32, SliceThickness=2.5),
+        write_rtstruct(folder / "RS.dcm", structures),
+    ]
+
+
 def speed(python):
-    folder = real_data("proton-head/raystation-dose")
-    with tempfile.TemporaryDirectory() as scratch:
-        dose, structures = (shutil.copy(folder / name, scratch) for name in ("RD_plan.dcm", "RS.dcm"))
-        seconds = {
-            "planmaps": planmaps("dvh", dose, structures).seconds,
-            "Plastimatch": run("plastimatch", "dvh", "--input", scratch, "--output-csv", f"{scratch}/dvh.csv").seconds,
-        }
-        if python:
-            seconds["dicompyler-core"] = run(python, "-c", DICOMPYLER, structures, dose).seconds
-    rows = [{"tool": tool, "s": value, "ratio": value / seconds["planmaps"]} for tool, value in seconds.items()]
-    print_table("The RayStation dose and its structures, whole command", rows)
+    rows = []
+    for name, files in (("RayStation, 4 structures", raystation), ("Eclipse, 16 structures", eclipse_as_dicom)):
+        with tempfile.TemporaryDirectory() as scratch:
+            dose, structures = files(Path(scratch))
+            runs = {
+                "planmaps": planmaps("dvh", dose, structures),
+                "Plastimatch": run("plastimatch", "dvh", "--input", scratch, "--output-csv", f"{scratch}/dvh.csv"),
+            }
+            if python:
+                runs["dicompyler-core"] = run(python, "-c", DICOMPYLER, structures, dose)
+        rows.append({"case": name} | {tool: done.seconds for tool, done in runs.items()})
+    print_table("Whole command, in seconds (real data)", rows)
 
 
 if __name__ == "__main__":

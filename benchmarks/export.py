@@ -43,7 +43,10 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             sitk.WriteImage(image, file := f"{scratch}/map.nrrd")
             ours = "export", file, "--quantity", "pseudo-ct", "--like", head
-            theirs = "convert", "--input", file, "--referenced-ct", head, "--output-dicom"
+            like = (
+                ("--referenced-ct", head) if repeats == 1 else ()
+            )  # it would cut the long scan to the source's length
+            theirs = "convert", "--input", file, *like, "--output-dicom"
             runs = {
                 "planmaps": planmaps(*ours, "-o", f"{scratch}/planmaps"),
                 "Plastimatch": run("plastimatch", *theirs, f"{scratch}/Plastimatch"),

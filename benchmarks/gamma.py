@@ -81,7 +81,7 @@ def round_field(step_mm, half_mm, centre_mm):
 
 
 def convergence():
-    """The evaluated field is shifted and 2 % hotter. Each point's best match lies on its line to that field's centre."""
+    """The evaluated field is shifted and 2 % hotter. A point's best match lies on its line to that field's centre."""
     shift_mm, radii_mm, rows = np.array([2.4, -1.7, 1.1]), np.linspace(0, 60, 6001), []
     grid, radius_mm = round_field(3.1, 31.0, 0)
     counted = dose_of(radius_mm) >= 6

@@ -94,6 +94,22 @@ def by_pyradplan(image):
     return sitk.GetArrayFromImage(tracer.trace_cubes(beam)[0])
 
 
+def against_pyradplan(image, beam):
+    """On coarser voxels, since its tracer runs out of memory on the scan's own."""
+    rsp = sitk.GetArrayFromImage(image)
+    by_pyradplan(image[80:90, 80:90, 18:22])  # its imports are not timed
+    results = {
+        "planmaps": timed(lambda: wet_map(rsp, Grid.of(image), beam)),
+        "pyRadPlan": timed(lambda: by_pyradplan(image)),
+    }
+    apart_mm = np.abs(results["planmaps"][1] - results["pyRadPlan"][1])[rsp > 0.5]
+    print(f"\nMedian difference from pyRadPlan in tissue: {np.nanmedian(apart_mm):.2f} mm")
+    return [
+        {"job": f"{tool}: tracing, 1.8 mm pixels", "s": seconds, "million values": np.isfinite(wet).sum() / 1e6}
+        for tool, (seconds, wet) in results.items()
+    ]
+
+
 def speed():
     head = real_data("proton-head/head")
     series = rsp_series(head)
@@ -101,12 +117,7 @@ def speed():
     seconds, wet = timed(lambda: wet_map(rsp, series.grid, front))
     rows = [{"job": "planmaps: tracing one beam", "s": seconds, "million values": wet.size / 1e6}]
     if find_spec("pyRadPlan"):
-        by_pyradplan(series.image()[250:260, 250:260, 18:22])  # its imports are not timed
-        seconds, theirs = timed(lambda: by_pyradplan(series.image()))
-        rows.append(
-            {"job": "pyRadPlan: tracing one beam", "s": seconds, "million values": np.isfinite(theirs).sum() / 1e6}
-        )
-        print(f"\nMedian difference from pyRadPlan in tissue: {np.nanmedian(np.abs(wet - theirs)[rsp > 0.5]):.2f} mm")
+        rows += against_pyradplan(sitk.BinShrink(series.image(), [3, 3, 1]), front)
     with tempfile.TemporaryDirectory() as scratch:
         sitk.WriteImage(series.grid.image(1000 * (rsp - 1)), f"{scratch}/ct.mha")
         Path(scratch, "wed.txt").write_text(PLASTIMATCH.format(scratch))

@@ -113,7 +113,8 @@ def dose_volume_histograms(
         raise PlanmapsError(f"The prescription must be a dose above 0 Gy, not {prescription_gy:g}.")
     dose, structures = open_dose(dose), read_structures(structures)
     refuse_unless_gy(dose)
-    image, rows, histograms, problems = dose.image(), [], {}, []
+    image, rows, problems = dose.image(), [], []
+    histograms: dict[str, Dvh] = {}
     for done, structure in enumerate(structures):
         progress(done / len(structures), "Dose-volume histograms")
         refuse_other_frame(structure.name, structure.frame_of_reference_uid, dose.name, dose.frame_of_reference_uid)

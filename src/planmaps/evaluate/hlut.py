@@ -100,7 +100,7 @@ class Hlut:
         bone_hu = (_BONE_HU[0], max(_BONE_HU[1], float(np.ceil(points[:, 0].max()))))
         stretches = [(_LUNG_HU, soft_line), (_FAT_HU, fat_line), (_SOFT_HU, soft_line), (bone_hu, bone_line)]
         knots_hu = [-1024.0, AIR_HU, *(end for ends, _ in stretches for end in ends)]
-        knots_rsp = [AIR_RSP, AIR_RSP, *(np.polyval(line, end) for ends, line in stretches for end in ends)]
+        knots_rsp = [AIR_RSP, AIR_RSP, *(float(np.polyval(line, end)) for ends, line in stretches for end in ends)]
         return cls(tuple(knots_hu), tuple(np.maximum.accumulate(knots_rsp).round(4)), "The fitted look-up table")
 
 

@@ -103,8 +103,8 @@ def _checked_values(series: Series, quantity: str, clipped: bool) -> list[str]:
         ends = np.array([slab.min(), slab.max()], float)
         low, high = min(low, ends[0]), max(high, ends[1])
         if (encoding.ct_numbers(ends).clip(LOWEST, HIGHEST) != encoding.ct_numbers(ends)).any():
-            numbers = encoding.ct_numbers(slab.astype(np.float32))
-            beyond += np.count_nonzero((numbers < LOWEST) | (numbers > HIGHEST))
+            numbers = encoding.ct_numbers(slab)
+            beyond += int(np.count_nonzero((numbers < LOWEST) | (numbers > HIGHEST)))
     relative = low > -1 and high <= _MAX_RELATIVE
     if relative != bool(encoding.table_column) and (series.quantity is None or not relative):
         raise PlanmapsError(
@@ -125,7 +125,7 @@ def _axial(series: Series, quantity: str, position: str, square_pixels: bool, wa
     if not same_voxels:
         sizes = " x ".join(f"{mm:.4g}" for mm in grid.spacing_mm)
         warnings.append(f"The map was resampled to axial slices with voxels of {sizes} mm; around it is air.")
-    elif not np.isclose(*grid.spacing_mm[:2], rtol=1e-4):
+    elif not np.isclose(grid.spacing_mm[0], grid.spacing_mm[1], rtol=1e-4):
         warnings.append("The pixels are not square. If the planning system refuses that, use --square-pixels.")
     air = 0.0 if ENCODINGS[quantity].table_column else -1000.0
     if not series.grid.matches(grid):  # other planes may each need every slice

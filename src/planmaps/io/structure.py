@@ -75,7 +75,7 @@ class VoxelStructure(Structure):
 
 def bounding_box(inside: np.ndarray) -> tuple[slice, ...] | None:
     """The [k, j, i] slices around all that is true, or None if nothing is."""
-    across_k = inside.any(axis=0)
+    across_k = np.asarray(inside.any(axis=0))
     spans = [np.flatnonzero(hit) for hit in (inside.any(axis=(1, 2)), across_k.any(axis=1), across_k.any(axis=0))]
     return tuple(slice(int(span[0]), int(span[-1]) + 1) for span in spans) if len(spans[0]) else None
 

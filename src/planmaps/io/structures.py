@@ -49,6 +49,8 @@ def _named(structures: Sequence[Structure], name: str) -> Structure:
 
 
 def _all(source: Structures) -> Sequence[Structure]:
+    if isinstance(source, Sequence) and not isinstance(source, str):
+        return source
     if isinstance(source, Mapping):
         masks = ((name, open_series(mask)) for name, mask in source.items())
         return [
@@ -62,8 +64,6 @@ def _all(source: Structures) -> Sequence[Structure]:
             return _with_slice_spacing(read_vtm(Path(source)))
         if Path(source).suffix.lower() == ".nrrd" and (segments := _segments(Path(source))):
             return segments
-    elif isinstance(source, Sequence):
-        return source
     series = open_series(source)
     labels = _labels(series.read(0, series.grid.size[2]), series.name)
     present = np.unique(labels[labels != 0])
