@@ -37,9 +37,9 @@ _GANTRY_DEG = (90, 180)
 _RANGE = "Range error is that of the water-equivalent depth along a beam from the side: its mean, and P95 of its size."
 _TO_TRY = [
     "info inputs/patient",
-    f"dect fit --low inputs/phantom/low.nrrd --high inputs/phantom/high.nrrd --phantom {PHANTOM} --method saito "
-    "-o saito.model",
-    "dect map --low inputs/patient/low.nrrd --high inputs/patient/high.nrrd --model saito.model -o saito",
+    "dect fit --low inputs/body-phantom/low.nrrd --high inputs/body-phantom/high.nrrd "
+    f"--phantom {PHANTOM} --method saito -o saito.model",
+    "dect map inputs/patient --model saito.model -o saito",
     "report methods --reference inputs/patient/reference.nrrd --map default=dect/rsp.nrrd --map saito=saito/rsp.nrrd "
     "--gantry 90 -o comparison",
     "pct make --mr inputs/head/mr.nrrd --library inputs/library --method mean -o mean",
