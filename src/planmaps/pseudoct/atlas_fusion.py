@@ -160,6 +160,11 @@ class Fusion:
             for row in rows
             if not row["used"]
         ]
+        if others := [atlas.name for atlas in used if atlas.weighting != head.weighting]:
+            warnings.append(
+                f"{len(others)} of {len(used)} atlases have another weighting than this MR. They were registered by a "
+                "measure that doesn't depend on contrast."
+            )
         if self.method.scheme != "single" and len(tried) < len(self.atlases):
             warnings.append(f"The {len(tried)} nearest of {len(self.atlases)} atlases were taken (option atlases).")
         seconds = {"registration": round(registered - started, 2), "fusion": round(perf_counter() - registered, 2)}

@@ -17,7 +17,7 @@ from planmaps.registration.raster import Raster, blurred
 
 _SOFT_HU = 40
 _NO_SIGNAL, _FULL_SIGNAL = 0.2, 0.6  # of the brain's: noise stays below the first, and muscle reaches the second
-_GOOD_MATCH, _POOR_MATCH = 0.12, 0.25
+_GOOD_MATCH, _POOR_MATCH, _NO_MATCH = 0.12, 0.25, 0.4
 _SHARPENING = 0.4
 _VAULT_MM = 45.0
 
@@ -50,8 +50,9 @@ class Correction:
     def doubt(self) -> np.ndarray:
         """From 0 to 1, by how badly the atlases' bone and air match around each voxel."""
         disputed = self.patient.mask & (np.abs(self.votes.hu) > 150)
-        mismatch = ramp(self._mean_in(disputed, self.votes.mismatch, 6), _GOOD_MATCH, _POOR_MATCH)
-        return np.where(self.covered, mismatch * self.atlases**-0.25, np.float32(1))
+        mismatch = self._mean_in(disputed, self.votes.mismatch, 6)
+        doubt = ramp(mismatch, _GOOD_MATCH, _POOR_MATCH) * self.atlases**-0.25
+        return np.where(self.covered, np.maximum(doubt, ramp(mismatch, _POOR_MATCH, _NO_MATCH)), np.float32(1))
 
     @cached_property
     def _signal(self) -> np.ndarray:
@@ -103,11 +104,12 @@ class Correction:
         return hu + wall * np.maximum(wall_hu - hu, 0), near_air * (1 - wall)
 
     def _with_skull_edges(self, hu: np.ndarray, near_air: np.ndarray) -> np.ndarray:
-        """Next to the atlases' bone, dark is bone; bright is soft tissue unless it lies deep in it, as marrow does."""
+        """Next to the atlases' bone, dark is bone; bright is soft tissue, or marrow if deep between dark tables."""
         bone = self._near(ramp(hu, 150, 500), 2)
         dark = ramp(bone, 0.1, 0.3) * (1 - near_air) * self._under_skin * self.doubt
         hu = hu + dark * np.maximum(self._compact_hu * (1 - self._signal) - hu, 0)
-        bright = ramp(self.patient.mr, 0.5, 0.8) * ramp(bone, 0.95, 0.75) * self.doubt
+        marrow = ramp(bone, 0.75, 0.95) * ramp(self._near(1 - self._signal, 3), 0.01, 0.04)
+        bright = ramp(self.patient.mr, 0.5, 0.8) * (1 - marrow) * self.doubt
         return hu - bright * np.maximum(hu - _SOFT_HU, 0)
 
     def _sharpened(self, hu: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 from planmaps.io.quantities import Flag
 from planmaps.pseudoct.atlas import BRAIN
 from planmaps.pseudoct.deform import DeformedAtlas, Patient, covered, covered_mean
+from planmaps.pseudoct.outline import grown
 from planmaps.pseudoct.patch import Votes
-from planmaps.registration.raster import Raster, blurred
+from planmaps.registration.raster import Raster, blurred, regridded
 
 WATER_UNCERTAINTY_HU = 400.0
 """About the RMSD of water in a head (391 HU in Uh et al. 2014)."""
@@ -16,7 +17,7 @@ _SOFT_TISSUE_HU = 15.0
 _BONE_VARIATION = 0.12  # of its HU, between people; MR doesn't show it
 _MISREGISTRATION_MM = 1.5
 _MISPLACED_PATCH = 0.2  # the mismatch of a patch that is misregistered by that much
-_UNUSUAL_SIGNAL = 0.22  # of the brain's
+_UNUSUAL_SIGNAL = 0.2  # of the brain's
 
 
 def atlas_uncertainty(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
@@ -52,19 +53,22 @@ def flags_of(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
 
 def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     """Where, over several millimetres, the MR is brighter than every atlas's or darker than every atlas's."""
+    mask = Raster(patient.mask, patient.grid).coarse(2.5)
+    deep = Raster(grown(mask.voxels > 0.5, mask.grid, -20), mask.grid).on(patient.grid).voxels > 0.5
+    # Fat, marrow and muscle are as bright as a sequence makes them, so near the skin only darkness is compared.
+    ceilings = {True: np.where(deep, np.float32(1.5), np.float32(0.7)), False: np.float32(0.6)}
 
-    def smooth(signal: np.ndarray, unit: int) -> Raster:
-        coarse = Raster(np.minimum(signal / np.float32(unit), 1.4), patient.grid).coarse(2.5)
-        return Raster(blurred(coarse.voxels, coarse.grid, 2.0), coarse.grid)
+    def smooth(signal: np.ndarray, alike: bool) -> np.ndarray:
+        return blurred(regridded(np.minimum(signal, ceilings[alike]), patient.grid, mask.grid), mask.grid, 2.0)
 
-    own = smooth(patient.mr, 1)
-    brighter, darker = np.full((2, *own.grid.shape), np.inf, np.float32)
+    own = {alike: smooth(patient.mr, alike) for alike in {atlas.weighting == patient.weighting for atlas in atlases}}
+    brighter, darker = np.full((2, *mask.grid.shape), np.inf, np.float32)
     for atlas in atlases:
-        brightest = np.inf if atlas.weighting == patient.weighting else 0.6
-        excess = np.minimum(own.voxels, brightest) - np.minimum(smooth(atlas.mr, BRAIN).voxels, brightest)
-        absent = Raster(atlas.covered, patient.grid).on(own.grid).voxels < 0.5
-        np.minimum(brighter, excess, out=brighter, where=~absent)
-        np.minimum(darker, -excess, out=darker, where=~absent)
+        alike = atlas.weighting == patient.weighting
+        excess = own[alike] - smooth(atlas.mr / np.float32(BRAIN), alike)
+        present = regridded(atlas.covered, patient.grid, mask.grid) > 0.9
+        np.minimum(brighter, excess, out=brighter, where=present)
+        np.minimum(darker, -excess, out=darker, where=present)
     distance = np.maximum(brighter, darker)
     odd = np.isfinite(distance) & (distance > _UNUSUAL_SIGNAL)
-    return Raster(blurred(odd, own.grid, 3.0), own.grid).on(patient.grid).voxels > 0.55
+    return regridded(blurred(odd, mask.grid, 3.0), mask.grid, patient.grid) > 0.45

@@ -13,7 +13,6 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -74,7 +73,7 @@ class AtlasLibrary:
         return self.subset(other for other in self.names if other != name)
 
     def check(self, may_be_empty: bool = False) -> None:
-        """Refuse a library that is missing or empty."""
+        """Refuse a library that is missing or empty. Damage shows when an atlas is read."""
         if not (self.folder / _MANIFEST).exists() and not self.names:
             state = "is empty, or is no atlas library" if self.folder.exists() else "does not exist"
             raise PlanmapsError(f"The library {self.folder} {state}. Start one with `planmaps pct add`.")
@@ -86,7 +85,9 @@ class AtlasLibrary:
         return self._existing(name) / _PICTURE
 
     def entries(self) -> list[dict[str, Any]]:
-        """One flat row for each atlas, with the paths of its files."""
+        """One flat row for each atlas, with the paths of its files, which are checked."""
+        for atlas in self:
+            _checked_files(self.folder / "atlases" / atlas.name, atlas.record["sha256"])
         return [self._entry(atlas) for atlas in self]
 
     def add(
@@ -204,14 +205,14 @@ def _read_json(path: Path, library: Path) -> dict[str, Any]:
     return dict(content)
 
 
-def _read_volumes(folder: Path, digests: Mapping[str, str]) -> dict[str, Raster]:
-    volumes = {}
-    for kind in VOLUMES:
-        path = folder / f"{kind}.nrrd"
-        with suppress(FileNotFoundError):
-            if _digest(path) == digests[kind]:
-                series = open_series(path)
-                volumes[kind] = Raster(series.read(0, series.grid.size[2]), series.grid)
-        if kind not in volumes:
+def _checked_files(folder: Path, digests: Mapping[str, str]) -> dict[str, Path]:
+    files = {kind: folder / f"{kind}.nrrd" for kind in VOLUMES}
+    for kind, path in files.items():
+        if not path.is_file() or _digest(path) != digests[kind]:
             raise _damaged(path)
-    return volumes
+    return files
+
+
+def _read_volumes(folder: Path, digests: Mapping[str, str]) -> dict[str, Raster]:
+    opened = {kind: open_series(path) for kind, path in _checked_files(folder, digests).items()}
+    return {kind: Raster(series.read(0, series.grid.size[2]), series.grid) for kind, series in opened.items()}

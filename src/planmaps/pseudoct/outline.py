@@ -89,7 +89,8 @@ def check_head(mr: Raster, body: Raster, name: str) -> None:
     if (share := _skull_share(mr, body, cranium_mm)) < _LEAST_SKULL_SHARE:
         raise PlanmapsError(
             f"{refusal}: a dark skull lies under only {share:.0%} of its surface. "
-            "A CT, a phantom, another body part or a brain without its skull can't be used."
+            "A CT, a phantom, another body part or a brain without its skull can't be used. If it is a head, check "
+            "that the file has it the right way up."
         )
 
 

@@ -11,13 +11,14 @@ from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
 from planmaps.progress import Progress, silent
 from planmaps.registration.deformable import Field, LocalCorrelation
-from planmaps.registration.linear import Information, starts
+from planmaps.registration.linear import QUARTER_TURNS, TILTS, Information, starts
 from planmaps.registration.raster import Raster
 
 Kind = Literal["rigid", "affine", "deformable", "motion"]
 
 _FINEST_MM = 2.0
 _MOST_VOXELS = 3e6  # at the finest level; a larger volume is registered at a coarser one
+_AFFINE = ("affine", "deformable")
 _STEPS = {"deformable": (12, 12, 8), "motion": (4, 8, 8)}
 _STIFFNESS = {"deformable": 0.45, "motion": 0.7}
 
@@ -30,7 +31,10 @@ class Registration:
     """4 × 4, in LPS millimetres."""
     field: Field
     quality: float
-    """The mean squared local correlation of the aligned images, from 0 to 1."""
+    """The mean squared local correlation of the aligned images, from 0 to 1.
+
+    A supple field makes even a wrong pose fit, so for `deformable` it is the geometric mean of before and after it.
+    """
 
     @classmethod
     def identity(cls, grid: Grid) -> "Registration":
@@ -85,35 +89,46 @@ def register(
     levels = list(zip(fixed_levels, moving_levels, masks, strict=True))
 
     progress(0.1, "Aligning")
-    affine = kind in ("affine", "deformable")
-    linear = _coarse_alignment(*levels[0], affine)
+    affine = kind in _AFFINE
+    linear = _coarse_alignment(*levels[0], kind)
     linear = Information(*levels[1], 10_000).maximise(linear, affine, 20)
     if kind != "deformable":
         linear = Information(*levels[2], 40_000).maximise(linear, affine, 20)
 
-    field = Registration.identity(images[0].grid).field
+    field = no_field = Registration.identity(images[0].grid).field
     if kind in _STEPS:
         for done, level, steps in zip((0.3, 0.4, 0.55), levels, _STEPS[kind], strict=True):
             progress(done, "Deforming")
             field = LocalCorrelation(*level, linear).improved(field, steps, _STIFFNESS[kind])
-    return Registration(linear, field, LocalCorrelation(*levels[1], linear).quality(field))
+    correlation = LocalCorrelation(*levels[1], linear)
+    quality = correlation.quality(field)
+    if kind == "deformable":
+        quality = (quality * correlation.quality(no_field)) ** 0.5
+    return Registration(linear, field, quality)
 
 
 def _pyramid(image: Raster, finest_mm: float) -> list[Raster]:
     """Three levels, the coarsest first, scaled so that all but the extreme values lie between 0 and 1."""
     fine = image.coarse(finest_mm)
     low, high = np.percentile(fine.voxels.ravel()[::7], [0.5, 99.8]).tolist()
-    fine = Raster(np.clip((fine.voxels - low) / max(high - low, 1e-12), 0, 1), fine.grid)
+    if not high - low > 1e-5 * abs(high):
+        raise PlanmapsError("A blank image can't be registered.")
+    fine = Raster(np.clip((fine.voxels - low) / (high - low), 0, 1), fine.grid)
     return [fine.coarse(4 * finest_mm), fine.coarse(2 * finest_mm), fine]
 
 
-def _coarse_alignment(fixed: Raster, moving: Raster, mask: np.ndarray | None, affine: bool) -> np.ndarray:
+def _coarse_alignment(fixed: Raster, moving: Raster, mask: np.ndarray | None, kind: Kind) -> np.ndarray:
     """The best that the scanner's own coordinates and the likeliest guesses lead to."""
     information = Information(fixed, moving, mask, 2500)
-    guesses = [np.eye(4), *sorted(starts(fixed, moving), key=information.merit)[-4:]]
-    reached = [information.maximise(guess, False, 15) for guess in guesses]
-    if affine:
-        reached = [information.maximise(guess, True, 15) for guess in reached]
-    merits = np.array([information.merit(linear) for linear in reached])
-    merits[0] *= 1.02  # a symmetric object fits in many poses; then it most likely stayed where it was
-    return reached[int(merits.argmax())]
+
+    def likeliest(rotations: list[np.ndarray], step_mm: float, count: int) -> list[np.ndarray]:
+        return sorted(starts(fixed, moving, rotations, step_mm), key=information.merit)[-count:]
+
+    # A symmetric object fits in many poses, so a stranger pose has to fit better.
+    guesses = [(1.02, np.eye(4)), *((1.0, guess) for guess in likeliest(TILTS, 15, 4))]
+    if kind != "motion":
+        guesses += [(0.9, guess) for guess in likeliest(QUARTER_TURNS, 35, 3)]
+    reached = [(favour, information.maximise(guess, False, 15)) for favour, guess in guesses]
+    if kind in _AFFINE:
+        reached = [(favour, information.maximise(guess, True, 15)) for favour, guess in reached]
+    return max(reached, key=lambda found: found[0] * information.merit(found[1]))[1]

@@ -5,7 +5,7 @@ Hessian (Berndt, Hall, Hall and Hausman 1974). A level then takes about ten step
 """
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, permutations, product
 
 import numpy as np
 
@@ -20,6 +20,19 @@ _AXES = np.eye(3)
 _TURNS = np.array([np.cross(_AXES, axis) for axis in _AXES])
 _STRAINS = np.array([(np.outer(a, b) + np.outer(b, a)) / 2 for a, b in combinations_with_replacement(_AXES, 2)])
 _GENERATORS = np.concatenate([_TURNS, _STRAINS])
+
+TILTS = [_AXES] + [
+    _AXES + np.sin(angle) * turn + (1 - np.cos(angle)) * turn @ turn
+    for turn in _TURNS
+    for angle in (-_TILT_RAD, _TILT_RAD)
+]
+"""The poses in which people lie."""
+QUARTER_TURNS = [
+    matrix
+    for order, signs in product(permutations(range(3)), product((1, -1), repeat=3))
+    if np.linalg.det(matrix := _AXES[list(order)] * signs) > 0
+][1:]
+"""The poses that a header gives when a converter has lost the orientation."""
 
 
 class Information:
@@ -124,22 +137,16 @@ def _body_mm(image: Raster) -> np.ndarray:
     return image.grid.points_mm(np.argwhere(image.voxels >= image.voxels.mean())[:, ::-1])
 
 
-def starts(fixed: Raster, moving: Raster) -> Sequence[np.ndarray]:
-    """Rigid guesses: the centre of the fixed body at each height of the moving one, upright and tilted every way.
+def starts(fixed: Raster, moving: Raster, rotations: Sequence[np.ndarray], step_mm: float) -> list[np.ndarray]:
+    """Rigid guesses: the centre of the fixed body at each height of the moving one, turned in each of these ways.
 
     Centres of mass alone fail where one scan is a slab, or the other goes on to the shoulders.
     """
     from_mm, body_mm = _body_mm(fixed).mean(axis=0), _body_mm(moving)
     heights_mm = body_mm[:, 2]
-    levels_mm = np.linspace(heights_mm.min(), heights_mm.max(), int(np.ptp(heights_mm) / 15) + 3)[1:-1]
-    tilts = [
-        _AXES + np.sin(angle) * turn + (1 - np.cos(angle)) * turn @ turn
-        for turn in _TURNS
-        for angle in (-_TILT_RAD, _TILT_RAD)
-    ]
     guesses = []
-    for level_mm in levels_mm:
+    for level_mm in np.linspace(heights_mm.min(), heights_mm.max(), int(np.ptp(heights_mm) / step_mm) + 3)[1:-1]:
         near = np.exp(-0.5 * ((heights_mm - level_mm) / 30) ** 2) + 1e-9
         to_mm = np.append(np.average(body_mm[:, :2], axis=0, weights=near), level_mm)
-        guesses += [_transform(matrix, from_mm, to_mm) for matrix in (_AXES, *tilts)]
+        guesses += [_transform(matrix, from_mm, to_mm) for matrix in rotations]
     return guesses
