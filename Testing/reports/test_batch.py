@@ -94,6 +94,13 @@ def test_a_table_names_cases_freely_and_a_changed_input_is_redone_only_on_reques
 def test_a_useless_table_is_refused(cli, clinic, tmp_path, text, cause):
     (tmp_path / "cases.csv").write_text(text)
     assert cause in cli.refuses("batch", "dect", tmp_path / "cases.csv", "--model", clinic.model, "-o", tmp_path / "o")
+    assert not (tmp_path / "o").exists()
+
+
+def test_real_mono_energetic_images_need_no_model(cli, shared, tmp_path):
+    write_table(tmp_path / "cases.csv", [{"case": "philips", "folder": shared("data/dect-vmi")}])
+    found = cli("batch", "dect", tmp_path / "cases.csv", "--method", "empirical", "-o", tmp_path, "--json").json
+    assert (found["done"], found["failed"]) == (1, 0)
 
 
 def test_somebody_elses_summary_is_not_replaced(cli, clinic, cohort, tmp_path):

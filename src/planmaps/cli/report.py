@@ -90,7 +90,6 @@ def _commissioning(args: Namespace) -> None:
     from planmaps.dect.find import find_inserts
     from planmaps.dect.inserts import read_inserts
     from planmaps.dect.scan import DectScan
-    from planmaps.io.channels import find_channels
     from planmaps.studies.commissioning import commissioning_report
     from planmaps.studies.phantom_scans import Tolerances, with_batch_of
 
@@ -108,7 +107,11 @@ def _commissioning(args: Namespace) -> None:
     for number, paths in enumerate(args.scan):
         if len(paths) not in (1, len(names)):
             raise PlanmapsError(f"--scan takes one folder, or one volume for each of {', '.join(names)}.")
-        scan = DectScan(**(find_channels(paths[0], names) if len(paths) == 1 else dict(zip(names, paths, strict=True))))
+        scan = (
+            DectScan(**dict(zip(names, paths, strict=True)))
+            if paths[1:]
+            else DectScan.from_folder(paths[0], wanted=names)
+        )
         if args.phantom:
             scans.append((scan, with_batch_of(model, find_inserts(scan, args.phantom))))
         else:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ from planmaps.draw.page import Verdict
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.results import Results
 from planmaps.io.maps import Output
-from planmaps.io.output import PathText, new_file, new_folder, refuse_existing
+from planmaps.io.output import PathText, new_folder, refuse_existing
 from planmaps.io.tables import write_table
 from planmaps.jobs import WORKER_LOST, Workers, run_jobs
 from planmaps.methods import load_model
@@ -63,7 +64,7 @@ def run_batch(
         raise PlanmapsError("Range along beams needs the look-up table for the pseudo-CTs (--hlut).")
     jobs = [CaseJob.of(case, folder / "cases", sent, digests, evaluation, output.format) for case in cases]
     rows = {(job.case.name, name): job.finished(name) for job in jobs for name in sent}
-    _claim(
+    _refuse_other_results(
         folder, output.overwrite, [job.folder / name for job in jobs for name in sent if not rows[job.case.name, name]]
     )
 
@@ -77,8 +78,12 @@ def run_batch(
     ]
     failures = [f"{row['case']} ({row['method']}) failed: {row['message']}" for row in every if row["status"] != "done"]
     if len(failures) == len(every):
+        with suppress(OSError):  # they stay unless empty
+            (folder / "cases").rmdir()
+            folder.rmdir()
         raise PlanmapsError(f"No case could be done. {failures[0]}")
     with new_folder(folder, overwrite=True) as stage:
+        (stage / BATCH_FILE).write_text(json.dumps({"format": "planmaps-batch", "format_version": 1}), encoding="utf-8")
         write_table(stage / SUMMARY_FILE, table)
         _report(every, {job.case.name: job.folder.name for job in jobs}, digests).save(stage)
     return Batch(table, resumed, Path(output.folder) / REPORT_FILES[0], failures)
@@ -99,8 +104,8 @@ def _named(models: Sequence[Any]) -> tuple[dict[str, Any], dict[str, str], str]:
     return sent, digests, jobs.pop()
 
 
-def _claim(folder: Path, overwrite: bool, to_make: Sequence[Path]) -> None:
-    """Refuse to replace what this batch would not make again as it is, and mark the folder as a batch's."""
+def _refuse_other_results(folder: Path, overwrite: bool, to_make: Sequence[Path]) -> None:
+    """Refuse to replace what this batch would not make again as it is."""
     if not overwrite and (other := [path for path in to_make if path.exists()]):
         raise PlanmapsError(
             f"{other[0]} is incomplete or was made from other inputs, options or model ({len(other)} such in all). "
@@ -108,8 +113,6 @@ def _claim(folder: Path, overwrite: bool, to_make: Sequence[Path]) -> None:
         )
     if not (folder / BATCH_FILE).exists():
         refuse_existing([folder / name for name in (SUMMARY_FILE, *REPORT_FILES)], overwrite)
-        with new_file(folder / BATCH_FILE) as marker:
-            marker.write_text(json.dumps({"format": "planmaps-batch", "format_version": 1}), encoding="utf-8")
 
 
 def _lost(job: CaseJob) -> list[Row]:

@@ -18,7 +18,6 @@ from planmaps.evaluate.compare import compare
 from planmaps.evaluate.hlut import Hlut
 from planmaps.evaluate.range import beam_ranges
 from planmaps.io.beams import Beam, read_beams
-from planmaps.io.channels import find_channels
 from planmaps.io.maps import Maps, Output
 from planmaps.io.output import STAGE_PREFIX, new_folder
 from planmaps.io.series import Series
@@ -154,7 +153,11 @@ class _Patient:
         channels = {
             key: path for key, path in self.files.items() if SCAN_COLUMN.fullmatch(key) and key not in ("folder", "mr")
         }
-        scan = DectScan(**(channels or find_channels(self._path("folder"), list(model.protocols))))
+        scan = (
+            DectScan(**channels)
+            if channels
+            else DectScan.from_folder(self._path("folder"), silent, list(model.protocols))
+        )
         maps = model.apply(scan, output)
         return maps, None if scan.pair.high == "rho_e" else scan.channels[scan.pair.high]
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from planmaps.draw.charts import Line, chart
+from planmaps.draw.figure import Figure
 from planmaps.draw.slices import slice_picture
 from planmaps.errors import PlanmapsError
-from planmaps.evaluate.compare import compare
+from planmaps.evaluate.compare import Comparison, compare
 from planmaps.evaluate.dvh import DvhTable, dose_volume_histograms, dvh_differences
 from planmaps.evaluate.gamma import Criteria, gamma
 from planmaps.evaluate.range import beam_ranges
@@ -27,8 +28,9 @@ from planmaps.io.volumes import Volume, open_series
 from planmaps.progress import Progress, silent
 from planmaps.studies.cohort_report import LIMITS, Limits, add_cohort
 from planmaps.studies.report import Report, Rows
-from planmaps.studies.scores import image_metrics, range_metrics
+from planmaps.studies.scores import RANGE_COLUMNS, image_metrics, range_metrics
 
+_TITLE = "Comparison of methods"
 _CASE = "this patient"
 _CURVES_IN_A_CHART = 8
 
@@ -68,26 +70,18 @@ def methods_report(
 ) -> Report:
     """`source` is one patient, or a cohort's results, or the tables that hold them."""
     if isinstance(source, PatientStudy):
-        report, results = (
-            Report("Comparison of methods", "One patient; differences are method minus reference"),
-            Results(),
-        )
+        report, results = Report(_TITLE, "One patient; differences are method minus reference"), Results()
         _maps(report, source, results, progress)
         progress(0.6, "Comparing doses")
         _doses(report, source, results)
         report.page.heading("Summary")
     else:
         results = source if isinstance(source, Results) else Results.read(source)
-        report = Report("Comparison of methods", f"Cases: {len(results.cases)}. Methods: {', '.join(results.methods)}")
+        report = Report(_TITLE, f"Cases: {len(results.cases)}. Methods: {', '.join(results.methods)}")
     if not results.values:
         raise PlanmapsError("There is nothing to compare. Give tables of results, or a reference and maps or doses.")
-    add_cohort(
-        report,
-        results,
-        metrics,
-        against,
-        {results.spelling(key): limits[key] for key in limits if key not in LIMITS or key in results.values},
-    )
+    limits = {results.spelling(key): limits[key] for key in limits if key not in LIMITS or key in results.values}
+    add_cohort(report, results, metrics, against, limits)
     report.keep("results", results.rows())
     if not isinstance(source, PatientStudy | Results):
         report.facts("sources", {Path(path).name: _digest(path) for path in source})
@@ -109,45 +103,46 @@ def _maps(report: Report, study: PatientStudy, results: Results, progress: Progr
     if study.reference is None:
         return
     report.page.heading("Maps")
-    reference, beams, at_mm = open_series(study.reference), Rows(), None
-    sources = {"Reference": reference.name}
-    for done, (name, volume) in enumerate(study.maps.items()):
-        progress(0.6 * done / len(study.maps), "Comparing maps")
-        estimate = open_series(volume)
+    reference, at_mm = open_series(study.reference), None
+    estimates = {name: open_series(volume) for name, volume in study.maps.items()}
+    for done, (name, estimate) in enumerate(estimates.items()):
+        progress(0.4 * done / len(estimates), "Comparing maps")
         found = compare(estimate, reference, regions=study.regions, region_names=study.region_names, maps=True)
-        at_mm, scale = found.centre_mm if at_mm is None else at_mm, found.scale
-        style: dict[str, Any] = {"at_mm": at_mm, "unit": scale.unit, "size": 250}
-        reach = 500.0 if scale.hu else 0.1
-        difference: dict[str, Any] = {
-            "window": (-reach, reach) if scale.hu or scale.relative else None,
-            "colours": "diverging",
-        }
-        report.page.figures(
-            slice_picture(reference, title="Reference", window=scale.window, colour_bar=False, **style),
-            slice_picture(estimate, title=name, window=scale.window, **style),
-            slice_picture(found.maps.series["difference"], title=f"{name} − reference", **difference, **style),
-        )
+        at_mm = found.centre_mm if at_mm is None else at_mm
+        report.page.figures(*_map_pictures(name, estimate, reference, found, at_mm))
         report.warn(found.warnings)
         results.add(_CASE, name, image_metrics(found))
-        sources[f"Map of {name}"] = estimate.name
-        if study.beams:
-            tables: dict[str, Any] = {"hlut": study.hlut, "reference_hlut": study.reference_hlut}
-            ranges = beam_ranges(
-                estimate, study.beams, reference, target=study.target, body=study.body, maps=False, **tables
-            )
-            report.warn(ranges.warnings)
-            results.add(_CASE, name, range_metrics(ranges.rows))
-            beams += [
-                {"method": name, "beam": row["beam"]}
-                | {key: value for key, value in row.items() if key.startswith(("difference_mean", "difference_p95"))}
-                for row in ranges.rows
-            ]
     report.page.text(f"Errors are over {found.mask}. {found.definitions}")
-    report.facts("sources", sources)
-    if beams:
-        report.page.heading("Range")
-        over = ranges.rows[0]["over"]
-        report.table("range", beams, f"Water-equivalent thickness over {over}. P95 is of the difference's size.")
+    report.facts("sources", {"Reference": reference.name} | {f"Map of {key}": estimates[key].name for key in estimates})
+    if study.beams:
+        progress(0.4, "Tracing the beams")
+        _ranges(report, study, estimates, reference, results)
+
+
+def _map_pictures(name: str, estimate: Series, reference: Series, found: Comparison, at_mm: np.ndarray) -> list[Figure]:
+    scale, difference = found.scale, found.maps.series["difference"]
+    style: dict[str, Any] = {"at_mm": at_mm, "unit": scale.unit, "size": 250}
+    window = (-500, 500) if scale.hu else (-0.1, 0.1) if scale.relative else None
+    return [
+        slice_picture(reference, title="Reference", window=scale.window, colour_bar=False, **style),
+        slice_picture(estimate, title=name, window=scale.window, **style),
+        slice_picture(difference, title=f"{name} − reference", window=window, colours="diverging", **style),
+    ]
+
+
+def _ranges(
+    report: Report, study: PatientStudy, estimates: Mapping[str, Series], reference: Series, results: Results
+) -> None:
+    report.page.heading("Range")
+    options = {key: getattr(study, key) for key in ("hlut", "reference_hlut", "target", "body")}
+    rows: Rows = []
+    for name, estimate in estimates.items():
+        found = beam_ranges(estimate, study.beams, reference, maps=False, **options)
+        report.warn(found.warnings)
+        results.add(_CASE, name, range_metrics(found.rows))
+        rows += [{"method": name} | {key: row[key] for key in ("beam", *RANGE_COLUMNS)} for row in found.rows]
+    over = found.rows[0]["over"]
+    report.table("range", rows, f"Water-equivalent thickness over {over}. P95 is of the difference's size.")
 
 
 def _doses(report: Report, study: PatientStudy, results: Results) -> None:

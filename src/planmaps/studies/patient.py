@@ -23,13 +23,10 @@ from planmaps.io.volumes import Volume
 from planmaps.studies import patient_checks as checks
 from planmaps.studies.patient_sheets import DectSheet, PseudoCTSheet, Sheet
 from planmaps.studies.report import Report, Rows
+from planmaps.studies.scores import RANGE_COLUMNS
 
 _USUAL_FLAGS = Flag.BODY_SIZE | Flag.MISSING_ZEFF  # every vertex is small, and every lung lacks the vendor's Zeff
 _SERIOUS_CM3 = 5.0
-_BEAM_COLUMNS = [
-    "wet_mean_mm",
-    *(f"difference_{kind}_{unit}" for unit in ("mm", "percent") for kind in ("mean", "p95")),
-]
 
 
 def patient_report(
@@ -136,7 +133,7 @@ def _beams(
     found = beam_ranges(sheet.map, beams, sheet.by_table, maps=False, **options)
     rows = [
         {"beam": f"{number}: {row['beam']}"}
-        | {key: row[key] for key in _BEAM_COLUMNS if key in row}
+        | {key: row[key] for key in ("wet_mean_mm", *RANGE_COLUMNS) if key in row}
         | {
             "crosses_flags": Verdict(False, f"{row['flagged_cc']:.2f} cm³")
             if row["crosses_flags"]

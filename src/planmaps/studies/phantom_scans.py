@@ -15,14 +15,14 @@ from planmaps.dect.validation import tissue_class
 from planmaps.draw.page import Verdict
 from planmaps.draw.planes import Plane, sample
 from planmaps.io.series import Series
-from planmaps.options import option, options_of
+from planmaps.options import Checked, option
 from planmaps.physics.materials import Material
 
 _SOLID_HU = -300.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tolerances:
+class Tolerances(Checked):
     """The product's own starting values: the consensus guide's tool sets none. A site should choose its own."""
 
     rsp_percent: float = option(1.0, "Error of RSP; 1 % is 1 mm of range at 10 cm.", low=0, high=100)
@@ -30,10 +30,6 @@ class Tolerances:
     lung_factor: float = option(3.0, "How much wider both are in lung, which adds little range.", low=1, high=100)
     hu: float = option(10.0, "Difference of a CT number, at 0 HU.", low=0, high=1000)
     hu_percent: float = option(2.0, "Added to that, in percent of the CT number.", low=0, high=100)
-
-    def __post_init__(self) -> None:
-        for declared in options_of(self):
-            object.__setattr__(self, declared.name, declared.checked(getattr(self, declared.name)))
 
     def of_rsp(self, error_percent: float, tissue: str, limit_percent: float | None = None) -> Verdict:
         limit_percent = self.rsp_percent if limit_percent is None else limit_percent

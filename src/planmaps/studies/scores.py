@@ -9,6 +9,7 @@ from planmaps.evaluate.compare import Comparison
 
 Metrics = dict[str, float | None]
 
+RANGE_COLUMNS = ("difference_mean_mm", "difference_p95_mm", "difference_mean_percent", "difference_p95_percent")
 _HU = {"mae": "mae_hu", "me": "me_hu", "rmsd": "rmsd_hu"}
 _RELATIVE = {"mape": "mape_percent", "me_percent": "me_percent", "nrmse_percent": "nrmse_percent"}
 
@@ -27,9 +28,7 @@ def image_metrics(found: Comparison) -> Metrics:
 def range_metrics(beams: Sequence[Mapping[str, Any]]) -> Metrics:
     """Of the rows of `beam_ranges`: the beams' mean difference, and the largest of their 95th percentiles."""
     metrics: Metrics = {}
-    for name, combine in (("mean", np.mean), ("p95", np.max)):
-        for unit in ("mm", "percent"):
-            key = f"difference_{name}_{unit}"
-            known = [row[key] for row in beams if row[key] is not None]
-            metrics[f"wet_{key}"] = float(combine(known)) if known else None
+    for key in RANGE_COLUMNS:
+        known, combine = [row[key] for row in beams if row[key] is not None], np.mean if "mean" in key else np.max
+        metrics[f"wet_{key}"] = float(combine(known)) if known else None
     return metrics
