@@ -23,7 +23,7 @@ import numpy as np, pymedphys, SimpleITK as sitk
 def read(path):
     image = sitk.ReadImage(path)
     axes = [o + s * np.arange(n) for o, s, n in zip(image.GetOrigin(), image.GetSpacing(), image.GetSize())]
-    return axes[::-1], sitk.GetArrayFromImage(image).astype(float)
+    return tuple(axes[::-1]), sitk.GetArrayFromImage(image).astype(float)
 doses = *read(sys.argv[1]), *read(sys.argv[2])
 for _ in range(int(sys.argv[3])):
     start = time.perf_counter()

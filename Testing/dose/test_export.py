@@ -196,6 +196,13 @@ def test_an_export_never_mixes_with_or_replaces_other_dicom(tmp_path):
     assert sorted(file.name for file in output.iterdir()) == ["CT0001.dcm", "CT0002.dcm"]
 
 
+def test_a_map_from_another_frame_of_reference_is_refused(tmp_path):
+    image = labelled("rsp")
+    image.SetMetaData("planmaps_acquisition", '{"frame_of_reference_uid": "2.25.99"}')
+    with pytest.raises(PlanmapsError, match="frames of reference"):
+        export_series(image, source(tmp_path / "ct"), tmp_path / "out")
+
+
 def test_a_cancelled_export_leaves_nothing(tmp_path):
     def cancel(fraction, step):
         raise Cancelled

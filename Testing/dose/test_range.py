@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from dicom_writer import write_dicom
-from rt_phantoms import GRID, head_rsp, head_wet_mm, lying, positions_mm, sampled, write_plan
+from rt_phantoms import GRID, circle, head_rsp, head_wet_mm, lying, positions_mm, sampled, write_plan, write_rtstruct
 from scipy.spatial.transform import Rotation
 
 from planmaps import Flag, Maps, PlanmapsError
@@ -187,3 +187,12 @@ def test_the_three_beams_of_the_proton_plan_give_wet_maps(cli, shared, tmp_path)
     column = [image.EvaluateAtPhysicalPoint((0, y, -2.122)) for y in np.arange(-170.1585 - 0.05, -316, -0.1)]
     along_the_column_mm = 0.1 * (1 + np.array(column) / 1000).sum()
     assert [row["wet_isocentre_mm"] for row in result["beams"]] == pytest.approx([along_the_column_mm] * 3, abs=0.1)
+
+
+def test_a_target_contour_beyond_the_map_is_reported(tmp_path):
+    rods = [(name, [circle(8, z) for z in (37, 40, 43, *extra)]) for name, extra in (("clean", []), ("stray", [130]))]
+    targets = read_structures(write_rtstruct(tmp_path / "RS", rods))
+    clean, stray = (beam_ranges(sampled(block), [Beam.at_angles(0)], target=one, maps=False) for one in targets)
+    assert stray.rows[0]["wet_mean_mm"] == clean.rows[0]["wet_mean_mm"]
+    assert (clean.warnings, len(clean.maps)) == ([], 0)
+    assert stray.warnings[0].startswith("stray reaches beyond")

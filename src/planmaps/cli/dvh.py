@@ -19,7 +19,8 @@ def register(commands: Any) -> None:
     parser.add_argument("--structure", action="append", default=[], metavar="NAME", help="only this one; repeatable")
     add_metrics(parser)
     parser.add_argument("--compare", metavar="DOSE", help="a second dose, to give its differences from the first")
-    parser.add_argument("--scale", type=float, metavar="FACTOR", help="multiply the doses by this, to get Gy")
+    parser.add_argument("--scale", type=float, metavar="FACTOR", help="multiply DOSE by this, to get Gy")
+    parser.add_argument("--compare-scale", type=float, metavar="FACTOR", help="the same for the second dose")
     common.add_output(parser, required=False)
 
 
@@ -42,7 +43,7 @@ def run(args: Namespace) -> None:
     from planmaps.evaluate.dvh import METRICS, dose_volume_histograms, dvh_differences
     from planmaps.io.dose import open_dose
 
-    doses = [open_dose(path, args.scale) for path in (args.dose, args.compare) if path is not None]
+    doses = [open_dose(args.dose, args.scale), *([open_dose(args.compare, args.compare_scale)] if args.compare else [])]
     warnings = refuse_mixed_units(*doses) if args.compare else []
     chosen, metrics = structures(args.structures, args.structure), [*METRICS, *args.metric]
     table, *others = (

@@ -10,7 +10,7 @@ _MAX_GY = 1000.0
 
 def refuse_mixed_units(reference: Dose, evaluated: Dose) -> list[str]:
     """Refuse what the units or the sizes show to be incomparable. Returns warnings of lesser doubts."""
-    remedy = "Export both alike, or give the factor for the evaluated dose (--scale)."
+    remedy = "Export both alike, or give the second a factor (gamma --scale, dvh --compare-scale)."
     if reference.unit and evaluated.unit and reference.unit != evaluated.unit:
         raise PlanmapsError(
             f"The dose units differ: {reference.name} is in {reference.unit}, {evaluated.name} in {evaluated.unit}. "

@@ -149,9 +149,7 @@ def _histogram(dose: Dose, image: sitk.Image, structure: Structure) -> tuple[Dvh
     volumes_cc = np.zeros((int(peak_gy / bin_gy) // _CURVE_BINS + 2) * _CURVE_BINS + 1)
     outside_cc, total_gy_cc, extremes_gy = 0.0, 0.0, []
     for grid, inside in structure.blocks(dose.grid):
-        geometry = grid.origin_mm, grid.spacing_mm, grid.direction
-        block = sitk.Resample(image, grid.size, sitk.Transform(), sitk.sitkLinear, *geometry, math.nan)
-        samples_gy, sample_cc = sitk.GetArrayViewFromImage(block)[inside], math.prod(grid.spacing_mm) / 1000
+        samples_gy, sample_cc = _sampled(image, grid)[inside], math.prod(grid.spacing_mm) / 1000
         known_gy = samples_gy[~np.isnan(samples_gy)]
         outside_cc += (len(samples_gy) - len(known_gy)) * sample_cc
         if len(known_gy):
@@ -164,6 +162,18 @@ def _histogram(dose: Dose, image: sitk.Image, structure: Structure) -> tuple[Dvh
     centres_gy = np.append(dose.values[structure.mask(dose.grid)], extremes_gy)
     figures = centres_gy.min(), total_gy_cc / volumes_cc.sum(), centres_gy.max()
     return Dvh(bin_gy, volumes_cc[::-1].cumsum()[::-1], *map(float, figures)), float(outside_cc)
+
+
+def _sampled(image: sitk.Image, grid: Grid) -> np.ndarray:
+    """NaN beyond the image."""
+    sampler = sitk.ResampleImageFilter()
+    sampler.SetNumberOfWorkUnits(1)  # on blocks this small, threads wait longer than they work
+    sampler.SetSize(grid.size)
+    sampler.SetOutputOrigin(grid.origin_mm)
+    sampler.SetOutputSpacing(grid.spacing_mm)
+    sampler.SetOutputDirection(grid.direction)
+    sampler.SetDefaultPixelValue(math.nan)
+    return np.asarray(sitk.GetArrayFromImage(sampler.Execute(image)))
 
 
 def dvh_differences(reference: DvhTable, evaluated: DvhTable) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from planmaps.io.dose import Dose, open_dose
 from planmaps.io.grid import Grid
 from planmaps.io.resample import outside, resampled
 from planmaps.io.volumes import Volume
-from planmaps.options import option, options_of
+from planmaps.options import Checked, option
 from planmaps.progress import Progress, silent
 
 PLANES = {"axial": 2, "coronal": 1, "sagittal": 0}
@@ -24,7 +24,7 @@ Plane = tuple[str, float]
 
 
 @dataclass(frozen=True)
-class Criteria:
+class Criteria(Checked):
     dose_percent: float = option(3.0, "Dose criterion, in percent.", low=0.01, high=100)
     distance_mm: float = option(3.0, "Distance criterion, in mm.", low=0.01, high=50)
     cutoff_percent: float = option(
@@ -34,10 +34,6 @@ class Criteria:
     interpolate: bool = option(True, "Search between the voxel centres too.")
     normalisation_gy: float = option(0.0, "The dose that counts as 100 %; 0 for the reference's maximum.", low=0)
     max_gamma: float = option(2.0, "Larger values are reported as this one.", low=1.01, high=20)
-
-    def __post_init__(self) -> None:
-        for setting in options_of(self):
-            object.__setattr__(self, setting.name, setting.checked(getattr(self, setting.name)))
 
 
 @dataclass(frozen=True, eq=False)

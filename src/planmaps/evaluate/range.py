@@ -67,6 +67,8 @@ def beam_ranges(
     kinds = ["wet"] if reference is None else ["wet", "wet-difference", "wet-difference-percent"]
     quantities = {f"{kind}-{number}": kind for number in range(1, len(beams) + 1) for kind in kinds if maps}
     rows, warnings = [], list(pair.warnings)
+    if target is not None and target.reaches_beyond(pair.grid):
+        warnings.append(f"{target.name} reaches beyond {pair.name}; the figures are of the part within.")
     with map_sink(pair.grid, quantities, output, source=pair.acquisition) as sink:
         for number, beam in enumerate(beams, 1):
             progress((number - 1) / len(beams), f"Tracing beam {number}")

@@ -25,7 +25,7 @@ from planmaps.io.rt_objects import rt_files
 from planmaps.io.structure import Structure, bounding_box, boxed
 from planmaps.io.volumes import Volume
 from planmaps.optional import require
-from planmaps.options import option, options_of
+from planmaps.options import Checked, option
 from planmaps.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -35,15 +35,11 @@ MAX_VOXELS = 20_000_000
 
 
 @dataclass(frozen=True)
-class Planning:
+class Planning(Checked):
     radiation: str = option("protons", "What the beams are.", choices=("protons", "photons"))
     prescription_gy: float = option(60.0, "The target's mean dose on the reference map.", low=0.01, high=1000)
     grid_mm: float = option(3.0, "Voxel size of the dose, about.", low=1, high=10)
     beamlet_mm: float = option(5.0, "Distance between spots or bixels.", low=2, high=20)
-
-    def __post_init__(self) -> None:
-        for setting in options_of(self):
-            object.__setattr__(self, setting.name, setting.checked(getattr(self, setting.name)))
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
     dataset.update(source.dataset())
     _refer_to(source, dataset)
     dataset.Laterality, dataset.PatientPosition = None, source.patient_position
-    dataset.update(labels(quantity) | {"SeriesDescription": f"{kind.title}, research use only"})
+    dataset.update(labels(quantity))
+    dataset.SeriesDescription = f"{kind.title}, research use only"
     dataset.save_as(folder / FILE)
     return str(dataset.SeriesInstanceUID)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planmaps.io.grid import Grid
-from planmaps.io.resample import resampled
+from planmaps.io.resample import outside, resampled
 from planmaps.io.series import Series
 
 _BLOCK_VOXELS = 2_000_000
@@ -27,6 +27,12 @@ class Structure(ABC):
     @abstractmethod
     def blocks(self, sampled: Grid) -> Iterator[tuple[Grid, np.ndarray]]:
         """Masks that together hold the whole structure once, fine enough to sample a volume on the grid `sampled`."""
+
+    def reaches_beyond(self, grid: Grid) -> bool:
+        """Whether any of it lies over a voxel's width outside `grid`, so that its mask there leaves something out."""
+        wider = boxed(grid, tuple(slice(-1, size + 1) for size in grid.shape))
+        parts = ((outside(wider, block), inside) for block, inside in self.blocks(grid))
+        return any(beyond is not None and (beyond(0, len(inside)) & inside).any() for beyond, inside in parts)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

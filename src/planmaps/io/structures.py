@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import SimpleITK as sitk
@@ -49,7 +49,7 @@ def _named(structures: Sequence[Structure], name: str) -> Structure:
 
 
 def _all(source: Structures) -> Sequence[Structure]:
-    if isinstance(source, Sequence) and not isinstance(source, str):
+    if isinstance(source, list | tuple):
         return source
     if isinstance(source, Mapping):
         masks = ((name, open_series(mask)) for name, mask in source.items())
@@ -64,7 +64,7 @@ def _all(source: Structures) -> Sequence[Structure]:
             return _with_slice_spacing(read_vtm(Path(source)))
         if Path(source).suffix.lower() == ".nrrd" and (segments := _segments(Path(source))):
             return segments
-    series = open_series(source)
+    series = open_series(cast(Volume, source))
     labels = _labels(series.read(0, series.grid.size[2]), series.name)
     present = np.unique(labels[labels != 0])
     if len(present) > MAX_LABELS:
