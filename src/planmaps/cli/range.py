@@ -129,10 +129,11 @@ def protons(args: Namespace) -> "Protons":
     from planmaps.options import options_of
     from planmaps.physics.stopping import Protons
 
-    known, given = {option.name: option for option in options_of(Protons)}, common.settings(args)
-    if unknown := given.keys() - known.keys():
+    known = [option.name for option in options_of(Protons)]
+    given: dict[str, Any] = common.settings(args)
+    if unknown := given.keys() - set(known):
         raise PlanmapsError(f"There is no option {unknown.pop()}. There are: {', '.join(known)}.")
-    return Protons(**{name: known[name].checked(text) for name, text in given.items()})
+    return Protons(**given)
 
 
 def slab(args: Namespace) -> None:

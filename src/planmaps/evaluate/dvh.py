@@ -12,6 +12,7 @@ import SimpleITK as sitk
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.dose_units import refuse_unless_gy
 from planmaps.io.dose import Dose, open_dose
+from planmaps.io.grid import Grid
 from planmaps.io.output import PathText, new_folder
 from planmaps.io.rt_objects import refuse_other_frame
 from planmaps.io.structure import Structure
