@@ -45,7 +45,7 @@ def test_the_papers_generator_has_its_layers_and_a_tanh_output():
     ]
     assert counts == [3, 6, 3]
     narrow = shaken(Generator(replace(design, widths=THIN.widths), VoxelMap.constant(2, np.array([1.25]))))
-    result = narrow(100 * torch.rand(1, 2, 9, 9, 9))
+    result = narrow(1e5 * torch.arange(2 * 9**3).sin().view(1, 2, 9, 9, 9))
     assert result.min() >= 0 and result.max() <= 2.5 and result.max() - result.min() > 2
 
 

@@ -54,15 +54,14 @@ class GeneratorEstimator(Estimator):
 
     def voxelwise(self, channels: Channels) -> Estimate:
         """What the network gives inside a large uniform region of each value."""
-        values = np.moveaxis(additive(channels, self.channels), 0, -1)
-        if self.design.correction:
-            blocks = (
-                np.tile(row[:, None, None, None], (1, 16, 32, 32)) for row in values.reshape(-1, len(self.channels))
-            )
-            mapped = np.reshape([self.generator(block)[:, 8, 16, 16] for block in blocks], (*values.shape[:-1], 2))
-        else:
-            mapped = self._start(values)
-        return mapped[..., 0], mapped[..., 1]
+        values = additive(channels, self.channels)
+        rsp, density = (
+            np.apply_along_axis(self._of_block, 0, values) if self.design.correction else self._start.of_volume(values)
+        )
+        return rsp, density
+
+    def _of_block(self, voxel: np.ndarray) -> np.ndarray:
+        return self.generator(np.tile(voxel[:, None, None, None], (1, 16, 32, 32)))[:, 8, 16, 16]
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self._arrays

@@ -11,6 +11,8 @@ from planmaps.errors import PlanmapsError
 from planmaps.io.modelfile import ModelFile
 from planmaps.io.output import PathText
 
+_HEADER = {"job": "checkpoint", "method": "cyclegan", "settings": {}}
+
 
 class Checkpoint:
     """The file is named after the training's data and settings, so any number of trainings can share a folder."""
@@ -30,7 +32,7 @@ class Checkpoint:
 
     def write(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         if self.path:
-            ModelFile(manifest, arrays).write(self.path, overwrite=True)
+            ModelFile(_HEADER | manifest, arrays).write(self.path, overwrite=True)
 
 
 def optimiser_arrays(optimiser: torch.optim.Optimizer) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ from planmaps.nets.team import Team
 from planmaps.options import options_of
 from planmaps.progress import Progress
 
-_VALIDATION_PATCHES = 32
+_VALIDATION_BATCHES = 8
 _VALIDATIONS, _LONGEST_INTERVAL = 10, 500
 _RISE = 0.05  # the share of the steps over which the learning rate rises
 _LARGEST_GRADIENT = 5.0
@@ -39,9 +39,8 @@ class Training:
         kind = self.team.device.type
         self.mixed = options.precision == "mixed" or (options.precision == "auto" and kind == "cuda")
         self.scaler = torch.amp.GradScaler(kind, init_scale=16.0, enabled=self.mixed)
-        self.validation = draw(
-            task.validation, recipe.patch, [(options.seed, 0, n) for n in range(_VALIDATION_PATCHES)]
-        )
+        keys = [(options.seed, 0, n) for n in range(_VALIDATION_BATCHES * recipe.batch)]
+        self.validation = draw(task.validation, recipe.patch, keys)
         self.step, self.curve, self.best = 0, list[dict[str, Any]](), dict[str, np.ndarray]()
 
     def run(self, progress: Progress) -> Trained:
@@ -95,10 +94,12 @@ class Training:
 
     def _validate(self, training_loss: float | None) -> None:
         """Add a row to the curve, and keep the generator if it is the best so far."""
-        losses = []
+        losses, size = [], math.ceil(self.recipe.batch / self.team.size)
         with torch.no_grad():
-            for first in range(0, _VALIDATION_PATCHES, 4):
-                batch = [torch.from_numpy(array[first : first + 4]).to(self.team.device) for array in self.validation]
+            for first in range(0, len(self.validation.source), size):
+                batch = [
+                    torch.from_numpy(array[first : first + size]).to(self.team.device) for array in self.validation
+                ]
                 losses.append(float(self.networks.losses(batch, self.options, self.recipe.unit, True).paired))
         loss = float(np.mean(losses))
         if not math.isfinite(loss + (training_loss or 0)):

@@ -47,3 +47,7 @@ class VoxelMap:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return x @ self.linear + self.offset + np.maximum(x @ self.normals - self.knots, 0) @ self.bends
+
+    def of_volume(self, volume: np.ndarray) -> np.ndarray:
+        """For arrays whose channels come first."""
+        return np.moveaxis(self(np.moveaxis(volume, 0, -1)), -1, 0)
