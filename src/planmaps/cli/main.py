@@ -50,6 +50,7 @@ def _cancel(*_: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 for success, 2 for a refusal, 130 when cancelled."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine has its own threads; OpenBLAS's would only spin
     args = parser().parse_args(argv)
     previous = signal.signal(signal.SIGTERM, _cancel)  # unwinding removes half-written outputs
     if args.progress:

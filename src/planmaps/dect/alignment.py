@@ -15,9 +15,9 @@ from planmaps.io.series import PADDING_HU, Series
 from planmaps.progress import Progress
 
 MAX_SHIFT_MM = 1.0
-MAX_MOTION_MM = 40.0
-"""More than this is another set-up, and no motion."""
-_GOOD_MISMATCH, _MAX_MISMATCH = 0.004, 0.02
+MAX_MOTION_MM, MAX_DEFORMATION_MM = 40.0, 6.0
+"""More than this is no motion. A deformable registration that is left free makes one person fit another."""
+_GOOD_MISMATCH, _MAX_MISMATCH, _MAX_RIGID_MISMATCH = 0.004, 0.02, 0.1
 _BLOCKS, _BLOCK_SLICES, _PIXEL_MM = 5, 6, 3.0
 _REGISTRATION_PIXEL_MM = 2.0
 
@@ -74,7 +74,7 @@ def align(channels: Mapping[str, Series], progress: Progress) -> tuple[dict[str,
             pose = _Pose(transform, moved_mm, _agreement(fixed_blocks, fixed.grid, name, channels[name], transform))
             if best.left.shift_mm > MAX_SHIFT_MM or pose.left.mismatch < best.left.mismatch / 2:
                 best = pose
-            if best.left.good:
+            if best.left.good or best.left.mismatch > _MAX_RIGID_MISMATCH:
                 break
         record[name] = {"against": first} | best.record(first, name)
         if best.transform is not None:
@@ -171,9 +171,17 @@ def _registrations(
     images = [grid.image(np.nan_to_num(hu, nan=AIR_HU)) for hu in (fixed_hu, moving_hu)]
     body = np.argwhere(seen & (fixed_hu > -500))[:, ::-1]
     points_mm = grid.points_mm(body[:: max(1, len(body) // 5000)])
-    for kind in ("rigid", "motion") if len(body) and grid.size[2] > 1 else ():
+    if not len(body) or grid.size[2] < 2:
+        return
+    moves_mm = []
+    for kind in ("rigid", "motion"):
         found = register(*images, kind=kind, mask=grid.image(seen.astype(np.uint8)), progress=progress)
-        yield found.transform, float(np.percentile(np.linalg.norm(found.displacement_mm(points_mm), axis=-1), 95))
+        moves_mm.append(found.displacement_mm(points_mm))
+        moved_mm, bent_mm = np.percentile(
+            np.linalg.norm([moves_mm[-1], moves_mm[-1] - moves_mm[0]], axis=-1), 95, axis=1
+        )
+        if bent_mm <= MAX_DEFORMATION_MM:
+            yield found.transform, float(moved_mm)
 
 
 def _coarse(name: str, series: Series) -> tuple[np.ndarray, Grid]:

@@ -19,7 +19,7 @@ def on_grid(name: str, series: Series, grid: Grid, transform: sitk.Transform | N
     """A channel on another grid. Zeff's 0 means "missing", so it is never blended with a real value."""
     if name == "zeff":
         return resampled(series, grid, transform, nearest=True, fill=0.0)
-    return resampled(series, grid, transform, fill=PADDING_VALUE, padding_below=PADDING_HU)
+    return replace(resampled(series, grid, transform, fill=PADDING_VALUE, padding_below=PADDING_HU), grid=grid)
 
 
 def limited_to_field(channels: Mapping[str, Series]) -> dict[str, Series]:
@@ -37,16 +37,16 @@ def limited_to_field(channels: Mapping[str, Series]) -> dict[str, Series]:
     return limited
 
 
-def _radii_mm(grid: Grid) -> np.ndarray:
-    """Each pixel's distance from the middle of the image."""
-    x, y = (
-        (np.arange(n, dtype=np.float32) - (n - 1) / 2) * d for n, d in zip(grid.size[:2], grid.spacing_mm, strict=False)
-    )
+def _radii_mm(series: Series) -> np.ndarray:
+    """Each pixel's distance from the scanner's axis, which is the middle of the image unless the header places it."""
+    grid, centre_mm = series.grid, series.acquisition.field_centre_mm
+    centre = (np.array(grid.size) - 1) / 2 if centre_mm is None else grid.indices(centre_mm)
+    x, y = ((np.arange(grid.size[i], dtype=np.float32) - float(centre[i])) * grid.spacing_mm[i] for i in (0, 1))
     return np.sqrt(x * x + (y * y)[:, None])
 
 
 def _within(series: Series, radius_mm: float) -> Series:
-    beyond = _radii_mm(series.grid) > radius_mm
+    beyond = _radii_mm(series) > radius_mm
     return replace(
         series, read=lambda start, stop: np.where(beyond, np.float32(PADDING_VALUE), series.read(start, stop))
     )
@@ -54,7 +54,7 @@ def _within(series: Series, radius_mm: float) -> Series:
 
 def _cut_radius_mm(name: str, series: Series, other_name: str, other: Series) -> float | None:
     """The radius of a circle beyond which the image is blank, though it cuts a body that goes on in `other`."""
-    grid, radii_mm = series.grid, _radii_mm(series.grid)
+    grid, radii_mm = series.grid, _radii_mm(series)
     picked = np.unique(np.linspace(0, grid.size[2] - 1, 5).round().astype(int)).tolist()
     slices = np.concatenate([series.read(k, k + 1) for k in picked])
     radius_mm = float(radii_mm[(slices != slices[:, :1, :1]).any(axis=0)].max(initial=0))

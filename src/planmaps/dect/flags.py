@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planmaps.dect.channels import MIN_ZEFF, Channels, Pair, air_value
+from planmaps.dect.channels import MIN_ZEFF, Channels, Pair, air_value, as_hu
 from planmaps.dect.noise import box_mean
+from planmaps.dect.scan import DectScan
 from planmaps.dect.spectral import SpectralModel
 from planmaps.dect.validation import SATURATED_HU
 from planmaps.io.quantities import Flag
@@ -16,6 +17,8 @@ from planmaps.physics.materials import AIR, TISSUES, WATER
 METAL_HU = 2200.0
 """In the high channel. Cortical bone reads under 1800."""
 _STREAK_MM = 6.0
+_STEP_HU = 100.0
+_CROSS = ((0, 0), (2, 0), (-2, 0), (0, 2), (0, -2))
 _LUNG_HU, _FAT_HU = -300.0, -100.0
 _TISSUE_LINE = [
     AIR,
@@ -115,3 +118,23 @@ class TissueRegion:
         ).astype(np.uint16) * (self._beyond_hu(low, high) > self.margin_hu)
         for pixels in patches:
             flags.reshape(-1)[pixels] |= kinds
+
+
+def excuse_partial_volume(flags: np.ndarray, scan: DectScan, pair: Pair, k: int) -> None:
+    """Take back, in slice `k`, what its neighbourhood explains.
+
+    Bone mixed with air reads like iodine. Channels from different slices disagree where the anatomy changes along the
+    patient: the value is wrong there, but it is no strange material.
+    """
+    doubted = np.uint16(Flag.CONTRAST | (Flag.OUTSIDE_CALIBRATION if scan.interpolated else 0))
+    j, i = np.divmod(np.flatnonzero((flags & doubted) != 0), flags.shape[1])
+    found = flags[j, i]
+    if len(found) < 0.01 * flags.size and not (found & int(Flag.CONTRAST)).any():
+        return
+    around = scan.channels[pair.high].read(max(0, k - 1), min(k + 2, scan.grid.size[2]))
+    nearby = [around[:, (j + dj) % flags.shape[0], (i + di) % flags.shape[1]] for dj, di in _CROSS]
+    nearby_hu = as_hu(pair.high, np.array(nearby))
+    found[nearby_hu.min(axis=(0, 1)) < _LUNG_HU] &= ~np.uint16(Flag.CONTRAST)
+    if scan.interpolated:
+        found[np.ptp(nearby_hu[0], axis=0) > _STEP_HU] = Flag.MOTION
+    flags[j, i] = found

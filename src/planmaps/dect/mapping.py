@@ -1,9 +1,8 @@
 """Applying a model: slabs of a scan go through its estimators to the four maps."""
 
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from planmaps.dect import guards
 from planmaps.dect.axial import slice_axis, swapped
 from planmaps.dect.channels import AIR_BELOW_HU, Channels, Pair, as_hu
-from planmaps.dect.estimator import body_box
-from planmaps.dect.flags import METAL_HU, TissueRegion, fill_missing
+from planmaps.dect.estimator import Estimate
+from planmaps.dect.flags import METAL_HU, TissueRegion, excuse_partial_volume, fill_missing
 from planmaps.dect.noise import Denoiser, noise_covariance
 from planmaps.dect.provenance import provenance
 from planmaps.dect.scan import DectScan
@@ -22,7 +21,7 @@ from planmaps.dect.validation import Bias
 from planmaps.io.maps import Maps, Output, map_sink
 from planmaps.io.output import PathText
 from planmaps.io.quantities import Flag
-from planmaps.jobs import threads
+from planmaps.parallel import in_threads
 from planmaps.physics.materials import AIR, TISSUES, Material
 from planmaps.progress import Progress
 
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 QUANTITIES = {"rsp": "rsp", "density": "density", "uncertainty": "rsp-uncertainty", "flags": "flags"}
 _SOLID_IN_LOW_HU = -800.0
 _SLAB_VOXELS = 2**20
-_STEP_HU = 100.0
 _FLAGGED_UNCERTAINTY = {Flag.METAL: 0.3, Flag.MOTION: 0.2, Flag.OUTSIDE_CALIBRATION: 0.05} | dict.fromkeys(
     (Flag.CONTRAST, Flag.OUTSIDE_FIELD, Flag.BODY_SIZE, Flag.MISSING_ZEFF), 0.02
 )
@@ -43,7 +41,7 @@ def map_scan(
     model: "DectModel", scan: DectScan, output: Output | PathText | None, progress: Progress, metal: Material | None
 ) -> Maps:
     mapper = _Mapper(model, scan, metal)
-    axis, flagged = slice_axis(scan.output_grid), Counter[int]()
+    axis = slice_axis(scan.output_grid)
     with map_sink(scan.output_grid, QUANTITIES, output, next(iter(scan.sources.values())).acquisition) as sink:
         held: dict[int, dict[str, np.ndarray]] = {}
 
@@ -57,23 +55,12 @@ def map_scan(
             return counts
 
         spans = mapper.spans()
-        with closing(_in_threads(run, spans, 1 if mapper.estimators[0].threads_itself else threads())) as results:
-            for done, counts in enumerate(results, 1):
-                flagged += counts
-                progress(done / len(spans), "Mapping")
+        with ThreadPoolExecutor(1) if mapper.estimators[0].threads_itself else nullcontext() as executor:
+            flagged = sum(in_threads(run, spans, progress, "Mapping slabs", executor), Counter[int]())
         for name in QUANTITIES if held else ():
             sink.write(name, 0, swapped(np.concatenate([held[start][name] for start, _ in spans]), axis))
         sink.provenance.update(provenance(model, scan, mapper.evidence(), flagged, metal))
     return sink.maps
-
-
-def _in_threads(work: Any, items: list[Any], count: int) -> Iterator[Any]:
-    """Results in order. Closing it drops the items that haven't begun and waits for the rest."""
-    pool = ThreadPoolExecutor(count)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class _Mapper:
@@ -135,54 +122,51 @@ class _Mapper:
         """The four maps, and the number of voxels in the body with each value of the flags."""
         context = self.estimators[0].context_slices
         first, last = max(0, start - context), min(stop + context, self.scan.grid.size[2])
-        channels = {name: self.scan.channels[name].slab(first, last) for name in self.names}
-        missing = fill_missing(channels, self.spectra[-1])
+        around = {name: self.scan.channels[name].slab(first, last) for name in self.names}
+        missing, own = fill_missing(around, self.spectra[-1]), slice(start - first, stop - first)
+        channels = {name: values[own] for name, values in around.items()}
         high = as_hu(self.pair.high, channels[self.pair.high])
         solid = high > AIR_BELOW_HU
         if self.pair.low != "zeff":
             solid |= channels[self.pair.low] > _SOLID_IN_LOW_HU
         maps = {name: np.full(solid.shape, value, np.float32) for name, value in self.air.items()}
-        flags = self._fill(maps, channels, high, solid, first) if solid.any() else np.zeros(solid.shape, np.uint16)
-        if missing is not None:
-            flags |= missing * np.uint16(Flag.OUTSIDE_FIELD)
-        own = slice(start - first, stop - first)
-        maps = {name: values[own] for name, values in (maps | {"flags": flags}).items()}
-        return maps, self._add_flagged_uncertainty(maps, solid[own])
-
-    def _fill(
-        self, maps: dict[str, np.ndarray], channels: Channels, high: np.ndarray, solid: np.ndarray, first: int
-    ) -> np.ndarray:
-        """Put all that is not air into `maps`. Returns the flags."""
-        counts = np.array([np.count_nonzero(plane) for plane in solid])
-        solid_hu = high[solid]
+        counts, solid_hu = np.array([np.count_nonzero(plane) for plane in solid]), high[solid]
         diameters_mm = diameters_of(np.split(solid_hu, np.cumsum(counts)[:-1]), self.spacing_mm)
-        self.diameters_mm[first : first + len(solid)] = diameters_mm
-        weights = self.sizes.weights(diameters_mm)
-        used = np.flatnonzero(weights.any(axis=1))
-        estimates = [self.estimators[i].at(channels, self.spacing_mm, solid) for i in used]
-        if len(used) > 1:
-            shares = np.repeat(weights[used], counts, axis=1)
-            estimates = [tuple(np.einsum("ev,eqv->qv", shares, np.array(estimates)))]
-        rsp, density = (np.fmax(values, self.air[name]) for name, values in zip(maps, estimates[0], strict=False))
-        if self.metal:
-            rsp[solid_hu > METAL_HU], density[solid_hu > METAL_HU] = self.metal
-        variance = np.square(self.bias.relative * rsp) + (self.bias.absolute**2 + self.noise_rsp**2)
-        maps["rsp"][solid], maps["density"][solid], maps["uncertainty"][solid] = rsp, density, np.sqrt(variance)
+        self.diameters_mm[start:stop] = diameters_mm
+        if len(solid_hu):
+            weights = self.sizes.weights(diameters_mm)
+            rsp, density = self._estimate(around, own, solid, counts, weights)
+            if self.metal:
+                rsp[solid_hu > METAL_HU], density[solid_hu > METAL_HU] = self.metal
+            variance = np.square(self.bias.relative * rsp) + (self.bias.absolute**2 + self.noise_rsp**2)
+            maps["rsp"][solid], maps["density"][solid], maps["uncertainty"][solid] = rsp, density, np.sqrt(variance)
+            flags = self.regions[int((weights @ counts).argmax())].flags(channels, solid, self.spacing_mm)
+            for k, wrong_size in enumerate(self.sizes.is_outside(diameters_mm, is_cut_off(high))):
+                excuse_partial_volume(flags[k], self.scan, self.pair, start + k)
+                if wrong_size:
+                    flags[k] |= solid[k] * np.uint16(Flag.BODY_SIZE)
+        else:
+            flags = np.zeros(solid.shape, np.uint16)
+        if missing is not None:
+            flags |= missing[own] * np.uint16(Flag.OUTSIDE_FIELD)
+        maps["flags"] = flags
+        return maps, self._add_flagged_uncertainty(maps, solid)
 
-        flags = self.regions[int((weights @ counts).argmax())].flags(channels, solid, self.spacing_mm)
-        for k in range(len(flags)) if self.scan.interpolated else ():
-            self._blame_steps_between_slices(flags[k], first + k)
-        for k in np.flatnonzero(self.sizes.is_outside(diameters_mm, is_cut_off(high))):
-            flags[k] |= solid[k] * np.uint16(Flag.BODY_SIZE)
-        return flags
-
-    def _blame_steps_between_slices(self, flags: np.ndarray, k: int) -> None:
-        """Channels from different slices disagree where the anatomy changes along the patient. That is no material."""
-        suspect = (flags & np.uint16(Flag.CONTRAST | Flag.OUTSIDE_CALIBRATION)).astype(bool)
-        if np.count_nonzero(suspect) > 0.01 * suspect.size or (flags[suspect] & int(Flag.CONTRAST)).any():
-            around = self.scan.channels[self.pair.high].read(max(0, k - 1), min(k + 2, self.scan.grid.size[2]))
-            steep = np.ptp(as_hu(self.pair.high, around[:, suspect]), axis=0) > _STEP_HU
-            flags[suspect] = np.where(steep, Flag.MOTION, flags[suspect])
+    def _estimate(
+        self, around: Channels, own: slice, solid: np.ndarray, counts: np.ndarray, weights: np.ndarray
+    ) -> Estimate:
+        """For the solid voxels of the slices `own`: each size's estimate in the slices where it counts, blended."""
+        blend = np.zeros((2, counts.sum()), np.float32)
+        for estimator, weight in zip(self.estimators, weights, strict=True):
+            if (weight * counts).any():
+                wanted = np.zeros(around[self.pair.high].shape, bool)
+                wanted[own][weight > 0] = solid[weight > 0]
+                estimate = estimator.at(around, self.spacing_mm, wanted)
+                if (weight == 1).all():
+                    return np.fmax(estimate[0], self.air["rsp"]), np.fmax(estimate[1], self.air["density"])
+                shares = np.repeat(weight, counts)
+                blend[:, shares > 0] += shares[shares > 0] * np.array(estimate)
+        return np.fmax(blend[0], self.air["rsp"]), np.fmax(blend[1], self.air["density"])
 
     def _add_flagged_uncertainty(self, maps: dict[str, np.ndarray], solid: np.ndarray) -> Counter[int]:
         marked = np.flatnonzero((maps["flags"] != 0) & solid)
@@ -191,6 +175,3 @@ class _Mapper:
         counts = np.bincount(values, minlength=1)
         counts[0] = np.count_nonzero(solid) - len(marked)
         return Counter({int(value): int(counts[value]) for value in np.flatnonzero(counts)})
-
-
-_box = body_box
