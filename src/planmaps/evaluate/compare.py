@@ -218,7 +218,8 @@ def _totals(pair: Pair, sink: MapSink | None, progress: Progress) -> Totals:
     def tally(start: int) -> Totals:
         return pair.tally(start, min(start + step, slices), sink)
 
-    with closing(in_threads(tally, range(0, slices, step), within(progress, 0, 0.95), "Comparing")) as parts:
+    parts: Any = in_threads(tally, range(0, slices, step), within(progress, 0, 0.95), "Comparing")
+    with closing(parts):  # after an error, no thread may go on writing
         for part in parts:
             totals.add(part)
     return totals

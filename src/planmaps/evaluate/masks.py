@@ -56,8 +56,8 @@ def erosion_reach(spacing_mm: Sequence[float], radius_mm: float) -> tuple[int, .
 def eroded(labels: np.ndarray, spacing_mm: Sequence[float], radius_mm: float) -> np.ndarray:
     """`labels`, with 0 wherever another label lies within `radius_mm`. The volume's own faces erode nothing."""
     kept = np.zeros_like(labels)
-    if (used := labels.any(axis=0)).any():
-        rows, columns = (np.flatnonzero(used.any(axis=axis)) for axis in (1, 0))
+    if (used := labels.max(axis=0)).any():
+        rows, columns = (np.flatnonzero(used.max(axis=axis)) for axis in (1, 0))
         box = np.s_[:, max(rows[0] - 1, 0) : rows[-1] + 2, max(columns[0] - 1, 0) : columns[-1] + 2]
         kept[box] = labels[box] * _far_from_others(labels[box], spacing_mm, radius_mm)
     return kept
