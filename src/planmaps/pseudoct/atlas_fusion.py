@@ -151,7 +151,7 @@ class Fusion:
         tried = self._registered(head, patient, known, executor, within(progress, 0, 0.7))
         used, registered = sound(tried), perf_counter()
         hu, uncertainty = self.method.fused(head, patient, used, self.fit, within(progress, 0.7, 1))
-        flags = flags_of(patient, used)
+        flags = flags_of(hu, patient, used)
 
         names = [atlas.name for atlas in used]
         rows = [{"name": one.name, "quality": round(one.quality, 3), "used": one.name in names} for one in tried]

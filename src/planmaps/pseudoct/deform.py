@@ -16,9 +16,9 @@ from planmaps.pseudoct.mr import FINEST_MM, HeadMR
 from planmaps.registration import register
 from planmaps.registration.raster import Raster, regridded, respaced, within_grid
 
-LEAST_QUALITY = 0.45
+LEAST_QUALITY = 0.4
 _LEAST_SHARE_OF_MEDIAN = 0.85
-_BRIGHTEST = 0.8  # of the brain; brighter tissues vary with the sequence, and would outweigh the skull
+_BRIGHTEST = 1.1  # of the brain; brighter tissues vary with the sequence, and would outweigh the skull
 _OUTLINE_STEP = 0.3  # so that the dark skull is not the same as the air outside
 _SCALES = (0.55, 1.8)
 

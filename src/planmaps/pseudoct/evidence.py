@@ -1,6 +1,7 @@
 """How far to trust a fused pseudo-CT."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from planmaps.pseudoct.atlas import BRAIN
 from planmaps.pseudoct.deform import DeformedAtlas, Patient, covered, covered_mean
 from planmaps.pseudoct.outline import grown
 from planmaps.pseudoct.patch import Votes
-from planmaps.registration.raster import Raster, blurred, regridded
+from planmaps.registration.raster import Raster, blurred, regridded, respaced
 
 WATER_UNCERTAINTY_HU = 400.0
 """About the RMSD of water in a head (391 HU in Uh et al. 2014)."""
@@ -17,6 +18,7 @@ _SOFT_TISSUE_HU = 15.0
 _BONE_VARIATION = 0.12  # of its HU, between people; MR doesn't show it
 _MISREGISTRATION_MM = 1.5
 _MISPLACED_PATCH = 0.2  # the mismatch of a patch that is misregistered by that much
+_BONE_IN_A_HOLE = 0.55  # of the atlases'; partial volume and soft tissue keep it above 0
 _UNUSUAL_SIGNAL = 0.2  # of the brain's
 
 
@@ -44,11 +46,11 @@ def _with_floor(variance: np.ndarray, hu: np.ndarray, atlases: Sequence[Deformed
     return np.where(covered(atlases), uncertainty, np.float32(WATER_UNCERTAINTY_HU))
 
 
-def flags_of(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
+def flags_of(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     reached = covered(atlases)
-    return ~reached * np.uint16(Flag.NO_COVERAGE) | (_unusual(patient, atlases) & reached) * np.uint16(
-        Flag.UNUSUAL_ANATOMY
-    )
+    return ~reached * np.uint16(Flag.NO_COVERAGE) | (
+        (_unusual(patient, atlases) | _boneless(hu, patient, atlases)) & reached
+    ) * np.uint16(Flag.UNUSUAL_ANATOMY)
 
 
 def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
@@ -72,3 +74,15 @@ def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     distance = np.maximum(brighter, darker)
     odd = np.isfinite(distance) & (distance > _UNUSUAL_SIGNAL)
     return regridded(blurred(odd, mask.grid, 3.0), mask.grid, patient.grid) > 0.45
+
+
+def _boneless(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
+    """Where every atlas has bone and the patient's MR has ruled most of it out: a hole in the skull."""
+    grid = respaced(patient.grid, np.maximum(patient.grid.spacing_mm, 2.5).tolist())
+
+    def bone(voxels: np.ndarray) -> np.ndarray:
+        return blurred(regridded(np.maximum(voxels, 0), patient.grid, grid), grid, 4.0)
+
+    least = reduce(np.minimum, (bone(atlas.ct * atlas.covered) for atlas in atlases))
+    missing = (least > 180) & (bone(hu) < _BONE_IN_A_HOLE * least)
+    return regridded(blurred(missing, grid, 3.0), grid, patient.grid) > 0.3

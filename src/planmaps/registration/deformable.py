@@ -1,7 +1,7 @@
-"""A smooth displacement field that raises the local correlation of two images, and never folds.
+"""A smooth displacement field that raises the mutual information of two images, and never folds.
 
-Within a small window one image is taken to be a linear function of the other, with any slope. So neither another
-weighting nor a bias field misleads it. Each step solves the least-squares shift around every node (Lucas and Kanade).
+Each step is one of Fisher scoring for the shift around every node, as in Lucas and Kanade's optical flow. Then the
+field is smoothed, as in the demons algorithm.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 
 from planmaps.io.grid import Grid
+from planmaps.registration.measures import BINS, histogram_rows, local_correlation, log_ratios, slopes_of
 from planmaps.registration.raster import (
     Raster,
     blurred,
@@ -23,11 +24,9 @@ from planmaps.registration.raster import (
 
 LEAST_JACOBIAN = 0.1
 _NODE_VOXELS = 2.5
-_WINDOW_VOXELS = 2.0
-_FLAT = 0.03**2  # a local variance below this, of images scaled 0 to 1, is noise
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
-_DAMPING = 0.04
-_GAIN = 1.5
+_DAMPING = 0.2  # holds a node still where the images are flat
+_GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -85,39 +84,22 @@ class Field:
         return field
 
 
-class LocalCorrelation:
-    """One level of the pyramid."""
+class Level:
+    """The two images at one resolution."""
 
     def __init__(self, fixed: Raster, moving: Raster, mask: np.ndarray | None, linear: np.ndarray) -> None:
-        self.grid, self.moving, self.mask, self.linear = fixed.grid, moving, mask, linear
-        self.voxel_mm = min(fixed.grid.spacing_mm)
-        steps_mm = fixed.grid.spacing_mm[::-1]
-        self._window = [
-            gaussian_matrix(np.arange(n), n, _WINDOW_VOXELS * self.voxel_mm / step_mm)
-            for n, step_mm in zip(fixed.grid.shape, steps_mm, strict=True)
-        ]
-        self._fixed = fixed.voxels
-        self._mean, self._deviation = self._moments(fixed.voxels)
-        self._standard = (fixed.voxels - self._mean) / self._deviation
+        self.fixed, self.moving, self.mask, self.linear = fixed, moving, mask, linear
+        self.grid, self.voxel_mm = fixed.grid, min(fixed.grid.spacing_mm)
+        self._rows = histogram_rows(fixed.voxels)
 
-    def _moments(self, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean = separable(voxels, self._window)
-        return mean, np.sqrt(separable(voxels * voxels, self._window) - mean * mean + np.float32(_FLAT))
-
-    def _compare(self, field: Field) -> tuple[np.ndarray, ...]:
-        """The warped image, its local mean and deviation, the local correlation, and where all that counts."""
+    def _warped(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
+        """The moving image on the fixed grid, and where it counts."""
         indices = field.indices(self.grid, self.linear, self.moving.grid)
-        warped, counts = self.moving.at(indices), within_grid(indices, self.moving.grid)
-        mean, deviation = self._moments(warped)
-        covariance = separable(warped * self._fixed, self._window) - mean * self._mean
-        correlation = covariance / (deviation * self._deviation)
-        return warped, mean, deviation, correlation, counts if self.mask is None else counts & self.mask
+        inside = within_grid(indices, self.moving.grid)
+        return self.moving.at(indices), inside if self.mask is None else inside & self.mask
 
     def quality(self, field: Field) -> float:
-        """The mean squared local correlation, where the fixed image has structure."""
-        *_, correlation, counts = self._compare(field)
-        weights = (self._deviation**2 - _FLAT).clip(0) ** 0.5 * counts
-        return float(np.sum(weights * correlation**2) / max(weights.sum(), 1e-9))
+        return local_correlation(self.fixed.voxels, *self._warped(field), self.grid)
 
     def improved(self, field: Field, steps: int, stiffness: float) -> Field:
         """`stiffness` is the width, in nodes, by which the whole field is smoothed after each step."""
@@ -131,14 +113,18 @@ class LocalCorrelation:
         return field.unfolded()
 
     def _step_mm(self, field: Field, pooling: list[np.ndarray]) -> np.ndarray:
-        warped, mean, deviation, correlation, counts = self._compare(field)
-        slope = correlation / deviation
-        residual = self._standard - slope * (warped - mean)
-        slope *= counts
-        steps = np.divide(self.grid.spacing_mm[::-1], self.voxel_mm).tolist()
-        gradient = [along * slope for along in np.gradient(warped, *steps)[::-1]]
-        x, y, z = (separable(along * residual, pooling) for along in gradient)
-        xx, yy, zz, xy, xz, yz = (separable(gradient[a] * gradient[b], pooling) for a, b in _PAIRS)
+        warped, counts = self._warped(field)
+        position = np.clip(warped * (BINS - 1), 0, BINS - 1.001)
+        nearest = self._rows + (position + 0.5).astype(np.intp)
+        joint, log_ratio = log_ratios(np.bincount(nearest[counts], minlength=BINS**2))
+        slopes = slopes_of(log_ratio)
+        fisher = (np.sum(joint * slopes**2, axis=1) / joint.sum(axis=1)).astype(np.float32).repeat(BINS)
+        score, weight = slopes.take(self._rows + position.astype(np.intp)) * counts, fisher.take(self._rows) * counts
+
+        gradient = np.gradient(warped, *np.divide(self.grid.spacing_mm[::-1], self.voxel_mm).tolist())[::-1]
+        weighted = [along * weight for along in gradient]
+        x, y, z = (separable(along * score, pooling) for along in gradient)
+        xx, yy, zz, xy, xz, yz = (separable(weighted[a] * gradient[b], pooling) for a, b in _PAIRS)
         xx, yy, zz = xx + _DAMPING, yy + _DAMPING, zz + _DAMPING
         a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
         d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy

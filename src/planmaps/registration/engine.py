@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
 from planmaps.progress import Progress, silent
-from planmaps.registration.deformable import Field, LocalCorrelation
+from planmaps.registration.deformable import Field, Level
 from planmaps.registration.linear import QUARTER_TURNS, TILTS, Information, starts
 from planmaps.registration.raster import Raster
 
@@ -19,8 +19,8 @@ Kind = Literal["rigid", "affine", "deformable", "motion"]
 _FINEST_MM = 2.0
 _MOST_VOXELS = 3e6  # at the finest level; a larger volume is registered at a coarser one
 _AFFINE = ("affine", "deformable")
-_STEPS = {"deformable": (12, 12, 8), "motion": (4, 8, 8)}
-_STIFFNESS = {"deformable": 0.45, "motion": 0.7}
+# Steps and stiffness of each level. Coarse images show little, and a supple field would slide along what they show.
+_SCHEDULES = {"deformable": ((10, 1.0), (12, 0.6), (8, 0.42)), "motion": ((4, 1.0), (8, 0.7), (8, 0.7))}
 
 
 @dataclass(frozen=True)
@@ -96,14 +96,14 @@ def register(
         linear = Information(*levels[2], 40_000).maximise(linear, affine, 20)
 
     field = no_field = Registration.identity(images[0].grid).field
-    if kind in _STEPS:
-        for done, level, steps in zip((0.3, 0.4, 0.55), levels, _STEPS[kind], strict=True):
+    if kind in _SCHEDULES:
+        for done, level, schedule in zip((0.3, 0.4, 0.55), levels, _SCHEDULES[kind], strict=True):
             progress(done, "Deforming")
-            field = LocalCorrelation(*level, linear).improved(field, steps, _STIFFNESS[kind])
-    correlation = LocalCorrelation(*levels[1], linear)
-    quality = correlation.quality(field)
+            field = Level(*level, linear).improved(field, *schedule)
+    middle = Level(*levels[1], linear)
+    quality = middle.quality(field)
     if kind == "deformable":
-        quality = (quality * correlation.quality(no_field)) ** 0.5
+        quality = (quality * middle.quality(no_field)) ** 0.5
     return Registration(linear, field, quality)
 
 

@@ -9,10 +9,9 @@ from itertools import combinations_with_replacement, permutations, product
 
 import numpy as np
 
-from planmaps.registration.raster import Raster, gaussian_matrix, within_grid
+from planmaps.registration.measures import BINS, histogram_rows, log_ratios, slopes_of
+from planmaps.registration.raster import Raster, within_grid
 
-_BINS = 32
-_PARZEN = gaussian_matrix(np.arange(_BINS), _BINS, 1.0).astype(float)
 _SHAPE_STIFFNESS = 1.0  # nats for a unit of squared shear or stretch; it decides only what a thin slab leaves open
 _TILT_RAD = np.radians(25)
 
@@ -44,7 +43,7 @@ class Information:
         points_mm = fixed.grid.points_mm(indices.T)
         self.centre_mm = points_mm.mean(axis=0)
         self._offsets_mm = np.ascontiguousarray((points_mm - self.centre_mm).T, np.float32)
-        self._rows = np.rint(np.clip(fixed.at(indices), 0, 1) * (_BINS - 1)).astype(np.intp) * _BINS
+        self._rows = histogram_rows(fixed.at(indices))
         self._to_index = np.linalg.inv(moving.grid.axes_mm)
 
     def _evaluate(self, linear: np.ndarray) -> tuple[float, float, np.ndarray]:
@@ -54,15 +53,13 @@ class Information:
         indices = matrix @ self._offsets_mm + centre.astype(np.float32)[:, None]
         inside = within_grid(indices, self.moving.grid)
         values, slopes = self.moving.with_slopes(indices)
-        position = np.clip(values, 0, 0.9999) * (_BINS - 1)
+        position = np.clip(values, 0, 0.9999) * (BINS - 1)
         column = position.astype(np.intp)
         cells, upper = self._rows + column, (position - column) * inside
-        counts = np.bincount(cells, inside - upper, _BINS**2) + np.bincount(cells + 1, upper, _BINS**2)
-        joint = _PARZEN @ counts.reshape(_BINS, _BINS) @ _PARZEN.T + 0.02
-        joint /= joint.sum()
-        log_ratio = np.log(joint / np.outer(joint.sum(axis=1), joint.sum(axis=0))).ravel()
-        pull = (np.diff(log_ratio) * (_BINS - 1)).astype(np.float32)[cells] * inside
-        return float(counts @ log_ratio) / max(inside.sum(), 1), float(inside.mean()), matrix.T @ slopes * pull
+        counts = np.bincount(cells, inside - upper, BINS**2) + np.bincount(cells + 1, upper, BINS**2)
+        _, log_ratio = log_ratios(counts)
+        pulls = matrix.T @ slopes * (slopes_of(log_ratio).take(cells) * inside)
+        return float(counts @ log_ratio.ravel()) / max(inside.sum(), 1), float(inside.mean()), pulls
 
     def merit(self, linear: np.ndarray) -> float:
         """For choosing among distant transforms, whose overlaps differ."""
