@@ -16,8 +16,6 @@ _BLOCK_VOXELS = 2_000_000
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Structure(ABC):
     name: str
-    colour: tuple[float, ...] | None = None
-    """Red, green and blue from 0 to 1."""
     frame_of_reference_uid: str | None = None
 
     @abstractmethod
@@ -41,12 +39,10 @@ class VoxelStructure(Structure):
     voxels: np.ndarray
 
     @classmethod
-    def cropped(
-        cls, name: str, grid: Grid, inside: np.ndarray, colour: tuple[float, ...] | None = None
-    ) -> "VoxelStructure":
+    def cropped(cls, name: str, grid: Grid, inside: np.ndarray) -> "VoxelStructure":
         """Keeps only the box around `inside`, since a segmentation may have a hundred structures."""
         box = bounding_box(inside) or (slice(0, 1),) * 3
-        return cls(name=name, colour=colour, grid=boxed(grid, box), voxels=inside[box].copy())
+        return cls(name=name, grid=boxed(grid, box), voxels=inside[box].copy())
 
     def mask(self, grid: Grid) -> np.ndarray:
         inside = np.zeros(grid.shape, bool)

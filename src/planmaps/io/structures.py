@@ -89,7 +89,6 @@ def _rois(dataset: "Dataset") -> Iterator[ContourStructure]:
         ]
         yield ContourStructure(
             name=str(roi.get("ROIName") or f"ROI {roi.ROINumber}"),
-            colour=tuple(int(part) / 255 for part in getattr(item, "ROIDisplayColor", None) or ()) or None,
             frame_of_reference_uid=roi.get("ReferencedFrameOfReferenceUID"),
             contours=[contour for contour in contours if len(contour) >= 3],
         )
@@ -130,9 +129,8 @@ def _segments(path: Path) -> list[VoxelStructure]:
         for number in numbers:
             layer = layers[..., int(header.get(f"Segment{number}_Layer", number if layers.shape[-1] > 1 else 0))]
             label = header.get(f"Segment{number}_LabelValue")
-            colour = tuple(map(float, header.get(f"Segment{number}_Color", "").split())) or None
             inside = layer != 0 if label is None else layer == int(label)
-            segments.append(VoxelStructure.cropped(header[f"Segment{number}_Name"], grid, inside, colour))
+            segments.append(VoxelStructure.cropped(header[f"Segment{number}_Name"], grid, inside))
     except (RuntimeError, ValueError, IndexError) as error:
         raise PlanmapsError(f"{path} is not a readable segmentation or label map. Save it again.") from error
     return segments

@@ -40,9 +40,8 @@ def _segment(file: Path) -> ContourStructure:
         raise PlanmapsError(f"{name} in {file} is a surface, not planar contours. Save the segmentation as .seg.nrrd.")
     points_mm = array("Piece/Points/DataArray").reshape(-1, 3) * _RAS_TO_LPS
     lines = np.split(array("Piece/Lines/*[@Name='connectivity']"), array("Piece/Lines/*[@Name='offsets']"))
-    colour = array("FieldData/*[@Name='Segment_DefaultColor']").tolist()
     contours = [points_mm[line] for line in lines if len(line) >= 3]
-    return ContourStructure(name=name, colour=tuple(colour) or None, contours=contours)
+    return ContourStructure(name=name, contours=contours)
 
 
 def _decoded(root: ElementTree.Element, element: ElementTree.Element) -> bytes:
