@@ -80,7 +80,7 @@ class PRGP(AtlasFusion):
     patch_voxels: int = option(9, "the width of the in-plane patches", choices=(3, 5, 7, 9, 11, 13, 15))
     neighbours: int = option(0, "neighbouring voxels of each atlas that take part", choices=tuple(NEIGHBOURS))
     noise_variance: float = option(1.0, "σc², relative to a kernel of height 1", low=1e-3, high=1e3)
-    patch_variance_factor: float = option(1.0, "multiplies the estimate of σp²", low=1e-3, high=1e3)
+    patch_variance_factor: float = option(4.0, "multiplies the estimate of σp²", low=1e-3, high=1e3)
     tune: bool = option(False, "choose patch_voxels, neighbours and noise_variance by leave-one-out in the library")
     as_published: bool = option(False, "the printed kernel, with unsquared norms; it depends on the MR's units")
 

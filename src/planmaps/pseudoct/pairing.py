@@ -77,7 +77,7 @@ def _hounsfield(series: Series) -> Raster:
 def _as_fine_as(grid: Grid, ct: Grid) -> Grid:
     """`grid` with its thick slices split, so that a thin-slice CT keeps its sharp bone."""
     nearest = np.abs(np.reshape(grid.direction, (3, 3)).T @ np.reshape(ct.direction, (3, 3))).argmax(axis=1)
-    parts = np.maximum(np.rint(grid.spacing_mm / np.maximum(np.take(ct.spacing_mm, nearest), 1.25)), 1)
+    parts = np.maximum(np.rint(grid.spacing_mm / np.maximum(np.take(ct.spacing_mm, nearest), 1.25) + 1e-3), 1)
     return respaced(grid, (grid.spacing_mm / parts).tolist())
 
 

@@ -29,7 +29,7 @@ class Kernel:
     patch_voxels: int = 9
     neighbours: int = 0
     noise_variance: float = 1.0
-    patch_variance_factor: float = 1.0
+    patch_variance_factor: float = 4.0
     published_signal: float | None = None
     """The brain's signal in the scanner's units, to use the printed kernel, whose norms are not squared."""
 

@@ -1,4 +1,4 @@
-"""A smooth displacement field that raises the mutual information of two images, and never folds.
+"""A smooth displacement field that makes two images more alike, and never folds.
 
 Each step is one of Fisher scoring for the shift around every node, as in Lucas and Kanade's optical flow. Then the
 field is smoothed, as in the demons algorithm.
@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from planmaps.io.grid import Grid
-from planmaps.registration.measures import BINS, histogram_rows, local_correlation, log_ratios, slopes_of
+from planmaps.registration.measures import Force, local_correlation
 from planmaps.registration.raster import (
     Raster,
     blurred,
@@ -26,7 +26,6 @@ LEAST_JACOBIAN = 0.1
 _NODE_VOXELS = 2.5
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
 _DAMPING = 0.2  # holds a node still where the images are flat
-_GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,6 @@ class Level:
     def __init__(self, fixed: Raster, moving: Raster, mask: np.ndarray | None, linear: np.ndarray) -> None:
         self.fixed, self.moving, self.mask, self.linear = fixed, moving, mask, linear
         self.grid, self.voxel_mm = fixed.grid, min(fixed.grid.spacing_mm)
-        self._rows = histogram_rows(fixed.voxels)
 
     def _warped(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
         """The moving image on the fixed grid, and where it counts."""
@@ -101,26 +99,20 @@ class Level:
     def quality(self, field: Field) -> float:
         return local_correlation(self.fixed.voxels, *self._warped(field), self.grid)
 
-    def improved(self, field: Field, steps: int, stiffness: float) -> Field:
+    def improved(self, field: Field, force: Force, steps: int, stiffness: float) -> Field:
         """`stiffness` is the width, in nodes, by which the whole field is smoothed after each step."""
         node_mm = _NODE_VOXELS * self.voxel_mm
         field = field.refined(self.grid, node_mm)
         planes = zip(positions(self.grid, field.nodes), self.grid.shape, self.grid.spacing_mm[::-1], strict=True)
         pooling = [gaussian_matrix(at, n, 0.8 * node_mm / step_mm) for at, n, step_mm in planes]
         for _ in range(steps):
-            shifts_mm = field.shifts_mm + self._step_mm(field, pooling)
+            shifts_mm = field.shifts_mm + self._step_mm(field, force, pooling)
             field = Field(blurred(shifts_mm, field.nodes, stiffness * node_mm), field.nodes)
         return field.unfolded()
 
-    def _step_mm(self, field: Field, pooling: list[np.ndarray]) -> np.ndarray:
+    def _step_mm(self, field: Field, force: Force, pooling: list[np.ndarray]) -> np.ndarray:
         warped, counts = self._warped(field)
-        position = np.clip(warped * (BINS - 1), 0, BINS - 1.001)
-        nearest = self._rows + (position + 0.5).astype(np.intp)
-        joint, log_ratio = log_ratios(np.bincount(nearest[counts], minlength=BINS**2))
-        slopes = slopes_of(log_ratio)
-        fisher = (np.sum(joint * slopes**2, axis=1) / joint.sum(axis=1)).astype(np.float32).repeat(BINS)
-        score, weight = slopes.take(self._rows + position.astype(np.intp)) * counts, fisher.take(self._rows) * counts
-
+        score, weight = force(self.fixed.voxels, warped, counts)
         gradient = np.gradient(warped, *np.divide(self.grid.spacing_mm[::-1], self.voxel_mm).tolist())[::-1]
         weighted = [along * weight for along in gradient]
         x, y, z = (separable(along * score, pooling) for along in gradient)
@@ -129,5 +121,5 @@ class Level:
         a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
         d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
         step = np.array([a * x + b * y + c * z, b * x + d * y + e * z, c * x + e * y + f * z])
-        step *= _GAIN / (xx * a + xy * b + xz * c)
+        step /= xx * a + xy * b + xz * c
         return step * (self.voxel_mm / np.maximum(np.linalg.norm(step, axis=0), 1))

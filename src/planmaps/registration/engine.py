@@ -12,6 +12,7 @@ from planmaps.io.grid import Grid
 from planmaps.progress import Progress, silent
 from planmaps.registration.deformable import Field, Level
 from planmaps.registration.linear import QUARTER_TURNS, TILTS, Information, starts
+from planmaps.registration.measures import mapped_difference, mutual_information
 from planmaps.registration.raster import Raster
 
 Kind = Literal["rigid", "affine", "deformable", "motion"]
@@ -19,6 +20,7 @@ Kind = Literal["rigid", "affine", "deformable", "motion"]
 _FINEST_MM = 2.0
 _MOST_VOXELS = 3e6  # at the finest level; a larger volume is registered at a coarser one
 _AFFINE = ("affine", "deformable")
+_FORCES = {"deformable": mutual_information, "motion": mapped_difference}
 # Steps and stiffness of each level. Coarse images show little, and a supple field would slide along what they show.
 _SCHEDULES = {"deformable": ((10, 1.0), (12, 0.6), (8, 0.42)), "motion": ((4, 1.0), (8, 0.7), (8, 0.7))}
 
@@ -76,7 +78,8 @@ def register(
 ) -> Registration:
     """Align two volumes of any contrast, pose and field of view.
 
-    `deformable` is affine and then a field, for two people; `motion` is rigid and then a stiffer field, for one.
+    `deformable` is affine and then a field, for two people; `motion` is rigid and then a stiffer field, for one
+    person scanned twice with a similar contrast.
     `mask`, on the fixed grid, limits the comparison to where it is not 0.
     """
     images = Raster.of(fixed), Raster.of(moving)
@@ -99,7 +102,7 @@ def register(
     if kind in _SCHEDULES:
         for done, level, schedule in zip((0.3, 0.4, 0.55), levels, _SCHEDULES[kind], strict=True):
             progress(done, "Deforming")
-            field = Level(*level, linear).improved(field, *schedule)
+            field = Level(*level, linear).improved(field, _FORCES[kind], *schedule)
     middle = Level(*levels[1], linear)
     quality = middle.quality(field)
     if kind == "deformable":

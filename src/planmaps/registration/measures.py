@@ -1,5 +1,7 @@
 """How alike two images are. Both are scaled from 0 to 1."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from planmaps.io.grid import Grid
@@ -8,6 +10,10 @@ from planmaps.registration.raster import blurred, gaussian_matrix
 BINS = 32
 _PARZEN = gaussian_matrix(np.arange(BINS), BINS, 1.0).astype(float)
 _FLAT = 0.03**2  # a local variance below this is noise
+
+Force = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From the fixed values, the warped ones and where they count: each voxel's score and Fisher information, which are
+the first and (minus) the second derivative of the log-likelihood by the warped value."""
 
 
 def histogram_rows(fixed: np.ndarray) -> np.ndarray:
@@ -25,6 +31,32 @@ def log_ratios(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def slopes_of(log_ratio: np.ndarray) -> np.ndarray:
     """Its derivative by the moving value, from each bin to the next."""
     return (np.diff(log_ratio, append=log_ratio[:, -1:]) * (BINS - 1)).astype(np.float32)
+
+
+def mutual_information(fixed: np.ndarray, warped: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The force for any two contrasts."""
+    rows, position = histogram_rows(fixed), np.clip(warped * (BINS - 1), 0, BINS - 1.001)
+    joint, log_ratio = log_ratios(np.bincount((rows + (position + 0.5).astype(np.intp))[counts], minlength=BINS**2))
+    slopes = slopes_of(log_ratio)
+    fisher = (np.sum(joint * slopes**2, axis=1) / joint.sum(axis=1)).astype(np.float32).repeat(BINS)
+    return slopes.take(rows + position.astype(np.intp)) * counts, fisher.take(rows) * counts
+
+
+def mapped_difference(fixed: np.ndarray, warped: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The force where one image is a rising function of the other, as CT at two energies is.
+
+    Unlike that of mutual information, it vanishes where the images are aligned.
+    """
+    bins = histogram_rows(warped[counts]) // BINS
+    voxels = np.bincount(bins, minlength=BINS)
+    if np.count_nonzero(voxels) < 2:
+        return np.zeros_like(fixed), np.zeros_like(fixed)
+    sources, targets = (np.bincount(bins, v[counts], BINS)[voxels > 0] / voxels[voxels > 0] for v in (warped, fixed))
+    levels = np.linspace(0, 1, 2048)
+    offsets = np.interp(levels, sources, targets - sources).astype(np.float32)
+    residual = fixed - warped - offsets.take((warped * (len(levels) - 1)).astype(np.intp))
+    weight = counts / (np.float32(_FLAT) + residual**2 / 4)
+    return residual * weight, weight
 
 
 def local_correlation(fixed: np.ndarray, warped: np.ndarray, counts: np.ndarray, grid: Grid) -> float:

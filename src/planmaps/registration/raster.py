@@ -50,7 +50,8 @@ def blurred(voxels: np.ndarray, grid: Grid, sigma_mm: float) -> np.ndarray:
 def respaced(grid: Grid, spacing_mm: Sequence[float]) -> Grid:
     """The grid that fills the same box with voxels of about this size."""
     extent_mm = np.multiply(grid.size, grid.spacing_mm)
-    size = np.maximum(np.rint(extent_mm / spacing_mm), np.minimum(grid.size, 2)).astype(int)
+    # The nudge keeps a header's rounding from deciding a tie.
+    size = np.maximum(np.rint(extent_mm / spacing_mm + 1e-3), np.minimum(grid.size, 2)).astype(int)
     origin_mm = grid.points_mm((np.divide(grid.size, size) - 1) / 2)
     return Grid(tuple(size.tolist()), tuple((extent_mm / size).tolist()), tuple(origin_mm.tolist()), grid.direction)
 
@@ -76,7 +77,7 @@ def regridded(voxels: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     return separable(
         voxels,
         [
-            gaussian_matrix(at, n, 0.45 * np.sqrt(ratio**2 - 1)) if ratio > 1.45 else linear_matrix(at, n)
+            gaussian_matrix(at, n, 0.45 * np.sqrt(ratio**2 - 1)) if ratio > 1.44 else linear_matrix(at, n)
             for at, n, ratio in zip(positions(source, target), source.shape, ratios, strict=True)
         ],
     )
