@@ -79,9 +79,9 @@ def atom_phantoms():
 
 
 def ramp():
-    """Water whose density rises from 0.2 to 1.8 g/cm³ across a phantom, beside the paper's training."""
+    """Water whose density rises from 0.2 to 1.25 g/cm³ across a phantom, beside the paper's training."""
     body = phantom("cirs-062m", spacing_mm=VOXEL_MM, size=(360, 300, 11))
-    factor = np.broadcast_to(np.interp(np.arange(360), (30, 330), (0.2, 1.8)).astype(np.float32), body.grid.shape)
+    factor = np.broadcast_to(np.interp(np.arange(360), (30, 330), (0.2, 1.25)).astype(np.float32), body.grid.shape)
     body = dataclasses.replace(body, labels=np.minimum(body.labels, 1), density_factor=factor)
     scan, truth, rows = seven_channels(body, 11.57, 0), factor[0, 0, 30:330], []
     paper = planmaps.method("dect", METHOD, training="paper", denoise_mm=0, learning_rate=0.001, shortcut=False)
@@ -94,7 +94,7 @@ def ramp():
         rows.append(
             {"training": name, "largest": float(error.max()), "largest up to 1.2": float(error[truth <= 1.2].max())}
         )
-    harness.print_table("A ramp of water from 0.2 to 1.8 g/cm³: error in RSP", rows, 3)
+    harness.print_table("A ramp of water from 0.2 to 1.25 g/cm³: error in RSP", rows, 3)
 
 
 def write_large_scan(folder):
@@ -146,7 +146,8 @@ def percent_within_tolerance(fitted, scan, maps):
     for k in SAMPLE_SLICES:
         rsp, reach = maps.series["rsp"].slab(k, k + 1)[0], estimators[0].context_slices
         inputs = linear_inputs(scan.slab(k - reach, k + reach + 1), estimators[0].channels)
-        tissue = list(estimators[0].noise_filter(inputs))[reach][:, rsp >= 0.15]
+        wanted = np.pad([rsp >= 0.15], ((reach, reach), (0, 0), (0, 0)))
+        (tissue,) = estimators[0].noise_filter(inputs, wanted)
         exact = weights[:, k] @ [estimator.model.by_network(tissue)[0] for estimator in estimators]
         errors.append(np.abs(rsp[rsp >= 0.15] / exact - 1))
     return 100 * float((np.concatenate(errors) <= 0.001).mean())

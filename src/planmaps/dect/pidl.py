@@ -1,5 +1,6 @@
 """Physics-informed deep learning (Chang et al.): six voxel networks, each with or without the physics loss."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from planmaps.dect.pidl_examples import VALIDATION_EXAMPLES, ExampleSource, phys
 from planmaps.dect.pidl_inputs import THINNEST, NoiseFilter, level_channel, linear_inputs, window_radii
 from planmaps.dect.scan import DectScan
 from planmaps.dect.tissue_curve import TissuePrior
-from planmaps.nets.voxel_model import VoxelModel
+from planmaps.nets.voxel_model import Examples, VoxelModel
 from planmaps.optional import require
 from planmaps.options import option
 from planmaps.progress import Progress, within
@@ -41,10 +42,12 @@ class PIDL(DectMethod, TissuePrior):
         low=0,
         high=1e6,
     )
-    denoise_mm: float = option(2.5, "Radius of the edge-keeping noise filter; 0 for none.", low=0, high=10)
+    denoise_mm: float = option(2.0, "Radius of the edge-keeping noise filter; 0 for none.", low=0, high=10)
     steps: int = option(2500, "The most training steps.", low=25, high=1_000_000)
     batch_size: int = option(128, "Voxels in a training step.", low=16, high=65536)
-    learning_rate: float = option(0.0005, "Adam's largest rate.", low=1e-6, high=100)
+    learning_rate: float = option(
+        0.0005, "Adam's largest rate; the shallow ann takes ten times this.", low=1e-6, high=100
+    )
     shortcut: bool = option(True, "Map through a table or a distilled network wherever it is within 0.1 %.")
     seed: int = option(0, "Of the examples and the first weights.", low=0, high=2**32 - 1)
 
@@ -54,26 +57,39 @@ class PIDL(DectMethod, TissuePrior):
         from planmaps.nets.runtime import device, seeded
         from planmaps.nets.voxel_fit import Recipe
 
-        physics = physics_coefficients(calibration) if self.physics_loss else {}
-        source, random = ExampleSource(calibration, self, physics), np.random.default_rng(self.seed)
-        noise_share = float(np.prod(2 * np.array(window_radii(self.denoise_mm, calibration.spacing_mm)) + 1) ** -0.5)
-        if self.training == "paper":
-            examples = source.measured(random)
-        else:
-            counts = min(self.steps * self.batch_size, _MAX_EXAMPLES), VALIDATION_EXAMPLES
-            examples = [source.mixtures(count, self.insert_weight, noise_share, random) for count in counts]
-        weight, on_plane = self.physics_weight * self.physics_loss, self.training != "paper"
-        recipe = Recipe(self.network, weight, on_plane, self.steps, self.batch_size, self.learning_rate)
+        on_tissues, random = self.training == "tissues", np.random.default_rng(self.seed)
+        physics = physics_coefficients(calibration, on_tissues) if self.physics_loss else {}
+        source = ExampleSource(calibration, self, physics)
+        examples = self._mixtures(source, calibration.spacing_mm, random) if on_tissues else source.measured(random)
+        weight = self.physics_weight if self.physics_loss else 0.0
+        recipe = Recipe(self.network, weight, on_tissues, self.steps, self.batch_size, self.learning_rate)
+        fidelity: dict[str, Any] = {"kind": "none"}
         with seeded(self.seed):
-            model, loss = recipe.fit(*examples, within(progress, 0, 0.7 if self.shortcut else 1))
-            fidelity: dict[str, Any] = {"kind": "none"}
+            model, loss = recipe.fit(examples[0], examples[1], within(progress, 0, 0.7 if self.shortcut else 1))
             if self.shortcut:
-                voxels = source.mixtures(
-                    min(100 * self.steps, _SHORTCUT_EXAMPLES), 0.5, _SHORTCUT_NOISE_SHARE, random
-                ).inputs
+                count = min(100 * self.steps, _SHORTCUT_EXAMPLES)
+                voxels = source.mixtures(count, 0.5, _SHORTCUT_NOISE_SHARE, random).inputs
                 model, fidelity = with_shortcut(model, voxels, self.steps, within(progress, 0.7, 1))
         facts = {"loss": loss, "device": device().type, "physics_coefficients": physics, "shortcut": fidelity}
-        return _VoxelNetwork(source.names, model, self.denoise_mm, facts | {"fold_steps": self._for_folds().steps})
+        return _VoxelNetwork(source.names, model, self.denoise_mm, facts | {"notes": self._notes(fidelity)})
+
+    def _mixtures(
+        self, source: ExampleSource, spacing_mm: Sequence[float], random: np.random.Generator
+    ) -> list[Examples]:
+        """For training and for validation, as noisy as the filter leaves them."""
+        window_voxels = math.prod(2 * radius + 1 for radius in window_radii(self.denoise_mm, spacing_mm))
+        counts = min(self.steps * self.batch_size, _MAX_EXAMPLES), VALIDATION_EXAMPLES
+        return [source.mixtures(count, self.insert_weight, window_voxels**-0.5, random) for count in counts]
+
+    def _notes(self, fidelity: Mapping[str, Any]) -> list[str]:
+        folds = f"Each held-out error is that of a fresh network, trained for {self._for_folds().steps} steps."
+        if fidelity["kind"] == "none":
+            return [folds, "Every voxel goes through the network itself, so a large scan takes minutes."]
+        shortcut = (
+            "A {kind} stands in for the network in {covered_percent:.0f} % of test voxels; "
+            "{within_tolerance_percent:.2f} % of all are within {tolerance_percent:g} % of the network's RSP."
+        )
+        return [folds, shortcut.format(**fidelity)]
 
     def train_folds(self, folds: Sequence[Calibration], progress: Progress) -> Sequence[Estimator]:
         """Each fold starts afresh, with its own physics, examples and weights, and takes fewer steps."""
@@ -108,22 +124,32 @@ class _VoxelNetwork(Estimator):
         return rsp, density
 
     def __call__(self, channels: Channels, spacing_mm: Sequence[float]) -> Estimate:
+        everywhere = np.ones(channels[self.channels[0]].shape, bool)
+        rsp, density = self.at(channels, spacing_mm, everywhere)
+        return rsp.reshape(everywhere.shape), density.reshape(everywhere.shape)
+
+    def at(self, channels: Channels, spacing_mm: Sequence[float], solid: np.ndarray) -> Estimate:
         """In air and foam, RSP and density are the attenuation itself."""
         name = level_channel(self.channels)
-        rsp = 0.001 * as_hu(name, channels[name]) + 1
-        density, occupied = rsp.copy(), rsp.max(axis=0) > THINNEST
-        if not occupied.any():
-            return rsp, density
-        box = body_box(occupied, self.margin_pixels)
-        inputs = linear_inputs({key: values[box] for key, values in channels.items()}, self.channels)
-        for k, image in enumerate(self.noise_filter(inputs)):
-            level = image[self.channels.index(name)]
-            dense = level > THINNEST
-            found = self.model(image.reshape(len(image), -1).compress(dense.ravel(), axis=1))
-            for volume, values in zip((rsp, density), found, strict=True):
-                volume[box][k] = level
-                volume[box][k][dense] = values
-        return rsp, density
+        found = np.tile(0.001 * as_hu(name, channels[name][solid]) + 1, (2, 1))
+        occupied = 0.001 * as_hu(name, channels[name].max(axis=0)) + 1 > THINNEST
+        if occupied.any():
+            box, in_box = body_box(occupied, self.margin_pixels), np.zeros_like(solid)
+            in_box[box] = True
+            inputs = linear_inputs({key: values[box] for key, values in channels.items()}, self.channels)
+            places = in_box[solid]
+            slices = [
+                self._of_voxels(each, self.channels.index(name)) for each in self.noise_filter(inputs, solid[box])
+            ]
+            for values, parts in zip(found, np.hstack([found[:, :0], *slices]), strict=True):
+                values[places] = parts
+        return found[0], found[1]
+
+    def _of_voxels(self, inputs: np.ndarray, level: int) -> np.ndarray:
+        dense = inputs[level] > THINNEST
+        outputs = np.tile(inputs[level], (2, 1))
+        outputs[0, dense], outputs[1, dense] = self.model(inputs.compress(dense, axis=1))
+        return outputs
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.model.arrays()

@@ -33,17 +33,26 @@ def physics_terms(materials: Sequence[Material]) -> np.ndarray:
     return np.array([[m.rho_e * m.zeff(3.62) ** 3.62, m.rho_e * m.zeff(1.86) ** 1.86, m.rho_e] for m in materials])
 
 
-def physics_coefficients(calibration: Calibration) -> dict[str, list[float]]:
-    """k_ph, k_coh and k_incoh of the 80 keV image or, where there is none, of each CT channel."""
+def physics_coefficients(calibration: Calibration, with_tissues: bool) -> dict[str, list[float]]:
+    """k_ph, k_coh and k_incoh of the 80 keV image or, where there is none, of each CT channel.
+
+    Inserts alone can mislead for tissue: the barium in a CIRS 062M puts water at 18 HU.
+    """
     names = [name for name in calibration.channels if name not in ("rho_e", "zeff")]
     if not names:
         raise PlanmapsError(
             "The physics loss needs a CT image (low and high, or a mono-energetic one), and the scan has only rho_e "
             "and zeff. Add one, or choose the method without the leading p."
         )
-    terms, means = physics_terms(calibration.materials), calibration.means
-    names = ["vmi_80"] if "vmi_80" in names else names
-    return {name: np.linalg.lstsq(terms, means[name] / 1000 + 1)[0].tolist() for name in names}
+    tissues = _TISSUES if with_tissues else []
+    terms, seen = (
+        physics_terms([*calibration.materials, *tissues]),
+        SpectralModel.fit(calibration).channels_of(_TISSUES),
+    )
+    return {
+        name: np.linalg.lstsq(terms, np.r_[calibration.means[name], seen[name][: len(tissues)]] / 1000 + 1)[0].tolist()
+        for name in (["vmi_80"] if "vmi_80" in names else names)
+    }
 
 
 def _bend_terms(rho_e: np.ndarray, photoelectric: np.ndarray) -> np.ndarray:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planmaps.dect.channels import BONE_EXCESS, MIN_ZEFF, Channels, Pair, as_hu, excess_of, vmi_kev
+from planmaps.dect.channels import BONE_EXCESS, MIN_ZEFF, Channels, Pair, excess_of, vmi_kev
 from planmaps.dect.noise import box_mean, noise_covariance
 from planmaps.dect.scan import DectScan
 
 THINNEST = 0.1
 """What attenuates less than this, relative to water, is air or foam."""
 _MAX_RADIUS_VOXELS = 6
-_FLAT = 1.6
-"""A window whose variance is at most this many times the noise's is flat."""
+_FLAT = 1.3
+"""A window whose variance is at most this many times the noise's is flat; at twice that, it is not."""
 _NOISIEST_SLICE = 3.0
 """Relative to the scan's noise SD. A slice that varies more than this shows anatomy."""
 
@@ -49,9 +49,10 @@ def window_radii(radius_mm: float, spacing_mm: Sequence[float]) -> list[int]:
 
 @dataclass(frozen=True)
 class NoiseFilter:
-    """Lee's filter in three dimensions, with one blend for all channels, so that their ratios stay those of tissue.
+    """A window is flat if it varies no more than noise does. A voxel becomes the mean of the flat windows that hold it.
 
-    A voxel becomes its window's mean where the window varies no more than noise does, and stays as it is at edges.
+    So the filter works right up to an edge, and never across one. All channels share the windows, which keeps their
+    ratios those of tissue.
     """
 
     radii: Sequence[int] = (0, 0, 0)
@@ -62,32 +63,46 @@ class NoiseFilter:
     @classmethod
     def of(cls, scan: DectScan, names: Sequence[str], radius_mm: float) -> "NoiseFilter":
         others = [name for name in names if name != "zeff"]
-        scale = np.array([(as_hu(name, np.ones(1)) - as_hu(name, np.zeros(1)))[0] for name in others]) / 1000
+        scale = np.array([1.0 if name == "rho_e" else 0.001 for name in others])
         noise_sd = float(np.sqrt(scale @ noise_covariance(scan, others) @ scale)) / len(others)
         guide = [(name in others) / len(others) for name in names]
         return cls(window_radii(radius_mm, scan.grid.spacing_mm), guide, noise_sd) if radius_mm and noise_sd else cls()
 
-    def __call__(self, inputs: np.ndarray) -> Iterator[np.ndarray]:
-        """Each slice of (channels, k, j, i), filtered."""
-        if not self.noise_sd:
-            yield from inputs.swapaxes(0, 1)
-            return
-        guide = np.einsum("c,c...->...", np.array(self.guide, np.float32), inputs)
-        level, square = self._means(guide), self._means((guide - 1) ** 2)
-        for k, (mean, mean_square, *means) in enumerate(zip(level, square, *map(self._means, inputs), strict=True)):
-            variance = np.maximum(mean_square - (mean - 1) ** 2, 1e-9)
-            in_body = variance[::3, ::3][mean[::3, ::3] > THINNEST]
-            noise = min(np.quantile(in_body, 0.4) if in_body.size else 0, (_NOISIEST_SLICE * self.noise_sd) ** 2)
-            share = np.minimum(np.float32(_FLAT * noise) / variance, 1)
-            yield np.stack([raw + share * (smooth - raw) for raw, smooth in zip(inputs[:, k], means, strict=True)])
+    def __call__(self, inputs: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
+        """For each slice of (channels, k, j, i) that has `wanted` voxels, those as (channels, voxels)."""
+        slices = np.flatnonzero(wanted.any(axis=(1, 2)))
+        images = self._filtered(inputs, slices) if self.noise_sd else (inputs[:, k] for k in slices)
+        for k, image in zip(slices, images, strict=True):
+            yield image.reshape(len(image), -1).compress(wanted[k].ravel(), axis=1)
 
-    def _means(self, volume: np.ndarray) -> Iterator[np.ndarray]:
-        """A running sum over the slices keeps the work on each in the processor's cache."""
-        reach = self.radii[2]
-        total = volume[:reach].sum(axis=0)
-        for k in range(len(volume)):
-            if k + reach < len(volume):
-                total += volume[k + reach]
-            yield box_mean(total, self.radii) * np.float32(1 / len(volume[max(0, k - reach) : k + reach + 1]))
-            if k >= reach:
-                total -= volume[k - reach]
+    def _filtered(self, inputs: np.ndarray, slices: np.ndarray) -> Iterator[np.ndarray]:
+        weights = np.array(self.guide, np.float32)
+        squares = np.square(np.einsum("c,c...->...", weights, inputs) - 1)
+        windows = [self._means(volume, slices) for volume in (squares, *inputs)]
+        for k, mean_square, *means in zip(slices, *windows, strict=True):
+            mean = sum(weight * each for weight, each in zip(weights, means, strict=True) if weight)
+            variance = mean_square - (mean - 1) ** 2
+            in_body = variance[::3, ::3][mean[::3, ::3] > THINNEST]
+            noise = np.quantile(in_body, 0.4) if in_body.size else 0
+            noise = np.clip(noise, 1e-9, (_NOISIEST_SLICE * self.noise_sd) ** 2)
+            yield self._blend(inputs[:, k], means, np.clip(2 - variance / np.float32(_FLAT * noise), 0, 1))
+
+    def _blend(self, raw: np.ndarray, means: Sequence[np.ndarray], flatness: np.ndarray) -> np.ndarray:
+        flat_share = box_mean(flatness, self.radii)
+        scale = 1 / np.maximum(flat_share, np.float32(1 / ((2 * self.radii[0] + 1) * (2 * self.radii[1] + 1))))
+        blended = raw * (1 - flat_share * scale)
+        for channel, mean in zip(blended, means, strict=True):
+            channel += scale * box_mean(flatness * mean, self.radii)
+        return blended
+
+    def _means(self, volume: np.ndarray, slices: np.ndarray) -> Iterator[np.ndarray]:
+        """Of the windows about each of `slices`. A running sum keeps the work in the processor's cache."""
+        total, summed = np.zeros_like(volume[0]), set[int]()
+        for k in slices:
+            window = set(range(max(0, k - self.radii[2]), min(k + self.radii[2] + 1, len(volume))))
+            for leaving in summed - window:
+                total -= volume[leaving]
+            for entering in window - summed:
+                total += volume[entering]
+            summed = window
+            yield box_mean(total, self.radii) * np.float32(1 / len(window))

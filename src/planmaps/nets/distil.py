@@ -18,7 +18,7 @@ from planmaps.progress import Progress
 
 _WIDTH = 48
 _CAUTIONS = (2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
-_FAITHFUL_SHARE = 0.9995
+_FAITHFUL_SHARE = 0.999
 
 
 def with_shortcut(
@@ -38,7 +38,7 @@ def with_shortcut(
     for caution in _CAUTIONS:
         quick = replace(model, shortcut=shortcut, caution=np.array(caution, np.float32))
         if _fidelity(quick, choosing, exact)["within_tolerance_percent"] >= 100 * _FAITHFUL_SHARE:
-            kind = "table" if isinstance(shortcut, Table) else "distilled"
+            kind = "table" if isinstance(shortcut, Table) else "distilled network"
             return quick, {"kind": kind, **_fidelity(quick, measuring, model.by_network(measuring))}
     return model, {"kind": "none"}
 

@@ -14,6 +14,7 @@ from planmaps.progress import Progress
 _SMALLEST_SPREAD = 0.04
 """Directions in which the channels vary by less than these 40 HU hold little but noise, and are not magnified."""
 _CORRECTION_GAIN = 0.05
+_SHALLOW_RATE_FACTOR = 10
 _WEIGHT_DECAY = 1.0
 """It keeps the correction smooth. Without it the network fits the noise of its examples, and no shortcut can follow."""
 
@@ -34,10 +35,13 @@ class Recipe:
         """The model and its loss curve."""
         scaling = _about_plane(training) if self.corrects_plane else _standardised(training)
         module, held_out = NETWORKS[self.network](len(scaling.centre)).to(device()), _columns(validation, scaling)
+        if self.corrects_plane:
+            _silence_outputs(module)
+        rate = self.learning_rate * (_SHALLOW_RATE_FACTOR if self.network == "ann" else 1)
         decay = _WEIGHT_DECAY if self.corrects_plane else 0.0
         curve = train(
             module,
-            torch.optim.AdamW(module.parameters(), self.learning_rate, (0.9, 0.99), 1e-12, decay, fused=True),
+            torch.optim.AdamW(module.parameters(), rate, (0.9, 0.99), 1e-12, decay, fused=True),
             self._loss,
             _columns(training, scaling),
             held_out,
@@ -58,6 +62,14 @@ class Recipe:
             residuals = outputs[:, 1:] * attenuation_per_density - attenuation
             losses = losses + self.physics_weight * (residuals**2).mean(dim=1)
         return (weights * losses).mean()
+
+
+def _silence_outputs(module: torch.nn.Module) -> None:
+    """So that training starts from the plane."""
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Linear) and layer.out_features <= 2:
+            torch.nn.init.zeros_(layer.weight)
+            torch.nn.init.zeros_(layer.bias)
 
 
 def _columns(examples: Examples, scaling: Scaling) -> list[np.ndarray]:

@@ -75,8 +75,11 @@ class Slice:
     def mapped(self, estimator: Estimator) -> np.ndarray:
         """RSP and density. As in the paper, one calibration serves every body size, which a model would refuse."""
         ready = estimator.for_scan(self.scan)
-        context = min(ready.context_slices, _MIDDLE)
-        return np.array(ready(self.scan.slab(_MIDDLE - context, _MIDDLE + context + 1), VOXEL_MM))[:, context]
+        context, shape = min(ready.context_slices, _MIDDLE), self.regions.shape
+        wanted = np.pad(np.ones((1, *shape), bool), ((context, context), (0, 0), (0, 0)))
+        return np.reshape(
+            ready.at(self.scan.slab(_MIDDLE - context, _MIDDLE + context + 1), VOXEL_MM, wanted), (2, *shape)
+        )
 
     def vmi_80_hu(self) -> np.ndarray:
         return self.scan.channels["vmi_80"].slab(_MIDDLE, _MIDDLE + 1)[0]
