@@ -187,10 +187,16 @@ def test_missing_zeff_in_lung_gives_a_flagged_value_from_electron_density():
 
 def test_breathing_between_the_scans_is_corrected_deformably():
     body, channels = patient_scan("thorax")
-    field = np.zeros((*body.grid.shape, 3))
-    field[..., 1] = 6 * np.clip(1 - 1.5 * np.linspace(0, 1, body.grid.size[1]), 0, 1)[:, None]
-    breath = sitk.DisplacementFieldTransform(sitk.Compose([body.grid.image(field[..., i].copy()) for i in range(3)]))
-    high = with_voxels(channels["high"], voxels(resampled(channels["high"], body.grid, breath, fill=-1000)))
-    scan = DectScan(low=channels["low"], high=high)
-    before, after = (np.abs(voxels(each) - voxels(channels["high"])).mean() for each in (high, scan.channels["high"]))
+
+    def breathed(series, depth_mm):
+        field = np.zeros((3, *body.grid.shape))
+        field[1] = depth_mm * np.clip(1 - 1.5 * np.linspace(0, 1, body.grid.size[1]), 0, 1)[:, None]
+        breath = sitk.DisplacementFieldTransform(sitk.Compose([body.grid.image(each) for each in field]))
+        return with_voxels(series, voxels(resampled(series, body.grid, breath, fill=-1000)))
+
+    high = breathed(channels["high"], 6)
+    scan, undone = DectScan(low=channels["low"], high=high), breathed(high, -6)  # as blurred as any correction is
+    before, after = (
+        np.abs(voxels(each) - voxels(undone))[body.labels > 0].mean() for each in (high, scan.channels["high"])
+    )
     assert "deformably" in scan.warnings[0] and after < before / 2

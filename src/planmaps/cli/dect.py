@@ -148,4 +148,4 @@ def _summary(manifest: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
         common.text_table([{title: row[key] for key, title in _COLUMNS.items()} for row in of_size], 3)
         for _, of_size in groupby(rows, _diameter_mm)
     ]
-    return result, "\n\n".join([*tables, "\n".join([result["description"], *details.get("notes", [])])])
+    return result, "\n\n".join([*tables, "\n".join([describe(manifest), *details.get("notes", [])])])

@@ -57,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"pid {os.getpid()}", file=sys.stderr, flush=True)
     try:
         args.run(args)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (PlanmapsError, OSError) as error:
         print(f"planmaps: {error}", file=sys.stderr)
         return 2

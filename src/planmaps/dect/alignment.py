@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,8 @@ def _binned(name: str, series: Series, start: int, stop: int, pixel_mm: float) -
     values[values < PADDING_HU] = np.nan
     values = np.clip(as_hu(name, values), AIR_HU, 2000)
     rows, columns = values.shape[1] // down * down, values.shape[2] // across * across
-    values = sum(values[:, j:rows:down] for j in range(down))
-    return sum(values[:, :, i:columns:across] for i in range(across)) / np.float32(across * down)
+    values = reduce(np.add, (values[:, j:rows:down] for j in range(down)))
+    return reduce(np.add, (values[:, :, i:columns:across] for i in range(across))) / np.float32(across * down)
 
 
 def _blocks(name: str, series: Series) -> list[np.ndarray]:
@@ -175,7 +176,7 @@ def _registrations(
         return
     moves_mm = []
     for kind in ("rigid", "motion"):
-        found = register(*images, kind=kind, mask=grid.image(seen.astype(np.uint8)), progress=progress)
+        found = register(images[0], images[1], kind, mask=grid.image(seen.astype(np.uint8)), progress=progress)
         moves_mm.append(found.displacement_mm(points_mm))
         moved_mm, bent_mm = np.percentile(
             np.linalg.norm([moves_mm[-1], moves_mm[-1] - moves_mm[0]], axis=-1), 95, axis=1

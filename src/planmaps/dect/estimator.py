@@ -37,7 +37,7 @@ class Estimator(ABC):
 
     def at(self, channels: Channels, spacing_mm: Sequence[float], solid: np.ndarray) -> Estimate:
         """As flat arrays, for the voxels of those slices in which `solid` is true. Most of a scan is air."""
-        box = body_box(solid.any(axis=0), self.margin_pixels)
+        box = body_box(np.max(solid, axis=0), self.margin_pixels)
         rsp, density = self({name: values[box] for name, values in channels.items()}, spacing_mm)
         return rsp[solid[box]], density[solid[box]]
 

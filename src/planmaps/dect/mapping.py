@@ -86,7 +86,7 @@ class _Mapper:
         self.metal = None if metal is None else (model.method.rsp(metal), metal.density_g_cm3)
         self.diameters_mm = np.zeros(scan.grid.size[2])
         flags = np.arange(2 * max(Flag))
-        self.flag_variance = sum((flags & flag > 0) * np.float32(sd**2) for flag, sd in _FLAGGED_UNCERTAINTY.items())
+        self.flag_variance = np.sum([(flags & flag > 0) * sd**2 for flag, sd in _FLAGGED_UNCERTAINTY.items()], axis=0)
 
     def _noise_rsp(self) -> float:
         """What is left in RSP of the scan's noise, found by mapping muscle with that noise added."""

@@ -120,15 +120,15 @@ def find_discs(section: CrossSection, radius_mm: float) -> list[Disc]:
     padded, rings = np.pad(image, 5, mode="edge"), []
     for ring_mm in (radius_mm - 3, radius_mm + 3):
         down, across = (np.rint(5 + ring_mm * each(_ANGLES)).astype(int) for each in (np.sin, np.cos))
-        rings.append(padded[j[:, None] + down, i[:, None] + across])
+        rings.append(padded[np.add.outer(j, down), np.add.outer(i, across)])
     low_hu, high_hu = np.percentile(rings[0] - rings[1], [15, 85], axis=1) if len(j) else (0, 0)
     score = np.zeros(image.shape)
     score[j, i] = np.maximum(low_hu, -high_hu)
 
     discs = []
-    rows, columns = np.indices(score.shape)
+    rows, columns = np.mgrid[: len(score), : score.shape[1]]
     while score.max(initial=0) > _MIN_EDGE_HU:
-        peak = np.unravel_index(score.argmax(), score.shape)
+        peak = divmod(int(score.argmax()), score.shape[1])
         near = (np.hypot(rows - peak[0], columns - peak[1]) < 5) & (score > 0.5 * score[peak])
         centre = [float(np.average(index[near], weights=score[near])) for index in (rows, columns)]
         distance_mm = np.hypot(rows - centre[0], columns - centre[1])

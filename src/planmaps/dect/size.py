@@ -26,7 +26,7 @@ def diameters_of(solid_hu: Sequence[np.ndarray], spacing_mm: Sequence[float]) ->
 def is_cut_off(hu: np.ndarray) -> np.ndarray:
     """For each slice, whether the body runs off the image, so that it is larger than it measures."""
     sides = [hu[..., 0, :], hu[..., -1, :], hu[..., :, 0], hu[..., :, -1]]
-    return sum((side > _TISSUE_ABOVE_HU).mean(axis=-1) for side in sides) > 0.3
+    return np.sum([(side > _TISSUE_ABOVE_HU).mean(axis=-1) for side in sides], axis=0) > 0.3
 
 
 @dataclass(frozen=True)
