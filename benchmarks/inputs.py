@@ -4,6 +4,8 @@ The series are made from real scans' slices and headers. Files come from the pag
 """
 
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,24 +33,34 @@ def simpleitk(folder: Path) -> sitk.Image:
     return reader.Execute()
 
 
-def best_of_three(work):
-    runs = (timed(work) for _ in range(3))
-    return min(runs, key=lambda run: run[0])
+READERS = {
+    "SimpleITK": simpleitk,
+    "planmaps, one image": lambda folder: open_series(folder, "ct").image(),
+    "planmaps, by slab": lambda folder: sum(len(slab) for _, slab in open_series(folder, "ct").slabs()),
+}
 
 
-def compare(label: str, folder: Path) -> dict:
-    theirs_s, theirs = best_of_three(lambda: simpleitk(folder))
-    ours_s, ours = best_of_three(lambda: open_series(folder, "ct").image())
+def seconds(reader: Callable[[Path], object], folder: Path) -> tuple[float, float]:
+    """Of the processor, and of the clock."""
+    start = time.process_time()
+    wall_s = timed(lambda: reader(folder))[0]
+    return time.process_time() - start, wall_s
+
+
+def compare(label: str, folder: Path) -> list[dict]:
+    ours, theirs = open_series(folder, "ct").image(), simpleitk(folder)
     assert np.array_equal(sitk.GetArrayViewFromImage(ours), sitk.GetArrayViewFromImage(theirs))
-    slabs_s, _ = best_of_three(lambda: sum(len(slab) for _, slab in open_series(folder, "ct").slabs()))
-    return {
-        "headers": label,
-        "SimpleITK (s)": theirs_s,
-        "planmaps, one image (s)": ours_s,
-        "ratio": theirs_s / ours_s,
-        "planmaps, by slab (s)": slabs_s,
-        "ratio by slab": theirs_s / slabs_s,
-    }
+    best_s = np.min([[seconds(reader, folder) for reader in READERS.values()] for _ in range(3)], axis=0)
+    return [
+        {
+            "headers": label,
+            "reader": name,
+            "processor (s)": own[0],
+            "wall (s)": own[1],
+            "times as fast": best_s[0, 0] / own[0],
+        }
+        for name, own in zip(READERS, best_s, strict=True)
+    ]
 
 
 def main() -> None:
@@ -56,7 +68,7 @@ def main() -> None:
     for label, source in SOURCES.items():
         with tempfile.TemporaryDirectory() as scratch:
             write_long_series(real_data(source), Path(scratch))
-            rows.append(compare(label, Path(scratch)))
+            rows += compare(label, Path(scratch))
     print_table(f"Reading 512 x 512 x {SLICES} DICOM", rows)
 
 

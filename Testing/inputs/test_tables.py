@@ -1,6 +1,5 @@
 import csv
 
-import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,7 +32,7 @@ def values(rows):
 
 
 def workbook(path, **sheets):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:

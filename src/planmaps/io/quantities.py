@@ -19,10 +19,10 @@ class Quantity:
 QUANTITIES = {
     "rsp": Quantity("Relative stopping power", "1", (0.0, 2.0)),
     "density": Quantity("Mass density", "g/cm3", (0.0, 2.0)),
-    "rsp-uncertainty": Quantity("Standard uncertainty of RSP (k = 1)", "1", (0.0, 0.05)),
+    "rsp-uncertainty": Quantity("Standard uncertainty of RSP (k = 1)", "1", (0.0, 0.02)),
     "pseudo-ct": Quantity("Pseudo-CT", "[hnsf'U]", (-500.0, 1500.0), "int16"),
     "hu-uncertainty": Quantity("Standard uncertainty of HU (k = 1)", "[hnsf'U]", (0.0, 500.0)),
-    "ape": Quantity("Absolute percentage error", "%", (0.0, 10.0)),
+    "ape": Quantity("Absolute percentage error", "%", (0.0, 5.0)),
     "difference": Quantity("Estimate minus reference", "1", (-0.1, 0.1)),
     "hu-difference": Quantity("Estimate minus reference", "[hnsf'U]", (-500.0, 500.0)),
     "classes": Quantity("Tissue classes", "1", (0.0, 4.0), "uint8"),
