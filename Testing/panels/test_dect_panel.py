@@ -227,7 +227,7 @@ def test_the_real_gammex_scan_from_slicers_dicom_reader_to_a_map(dect, host, sha
         assert measured[row["insert"]]["mean_estimate"] == pytest.approx(row["reference_rsp"], abs=0.015)
 
     dect.set({"apply.low": high, "apply.high": low})
-    assert '"2: Head' in dect.refused("apply.run")
+    assert "exchanged" in dect.refused("apply.run")
 
 
 def test_self_test(host, quick):

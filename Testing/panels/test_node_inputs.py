@@ -1,5 +1,8 @@
 """What users' nodes and series are like: oblique, under transforms, and with the faults of real exports."""
 
+import gc
+import weakref
+
 import numpy as np
 import pydicom
 import pytest
@@ -17,6 +20,7 @@ from planmaps import PlanmapsError
 from planmaps.io.axial import slice_axes
 from planmaps.io.grid import Grid
 from planmaps.io.resample import resampled
+from planmaps.io.series import Series
 from planmaps.io.volumes import open_series
 from planmaps_slicer.scene.geometry import Anchor
 from planmaps_slicer.scene.nodes import MAP
@@ -101,6 +105,18 @@ def test_voxels_are_handed_over_where_slicer_shows_them_and_come_back_there(host
         add_labels("labels", series.grid, series.read(0, 3).astype(int), {34: "one"}, Anchor(node))
     )
     np.testing.assert_allclose(segment.mask.grid.origin_mm, [-x, -y, z], atol=1e-6)
+
+
+def test_a_node_owns_its_voxels_for_as_long_as_it_lives(host):
+    held = [np.full(GRID.shape, 7, np.float32)]
+    node, alive = add_volume("map", Series("map", GRID, lambda *_: held[0]), Anchor()), weakref.ref(held[0])
+    held.clear()
+    gc.collect()
+    assert np.shares_memory(arrayFromVolume(node), alive())
+    host.scene.Clear(0)
+    del node
+    gc.collect()
+    assert alive() is None
 
 
 def test_overlapping_flags_become_segments_and_come_back_the_same(host):
@@ -316,4 +332,4 @@ def test_an_oblique_mr_under_a_transform_gives_the_same_pseudo_ct(host, pct_file
     maps = logic.make(mr)
     assert maps.pseudo_ct.GetParentTransformNode() is maps.classes.GetParentTransformNode() is transform
     np.testing.assert_allclose(matrix_of(maps.pseudo_ct), matrix_of(mr), atol=1e-6)
-    assert np.abs(arrayFromVolume(maps.pseudo_ct) - plain).mean() < 5
+    assert np.abs(arrayFromVolume(maps.pseudo_ct) - plain).mean() < 2

@@ -85,7 +85,9 @@ class Host:
 
     def _add_views(self):
         """The nodes and slice logics that Slicer's layout manager makes."""
-        layout = self.scene.AddNode(slicer.vtkMRMLLayoutNode())
+        layout = slicer.vtkMRMLLayoutNode()
+        layout.SetSingletonTag("vtkMRMLLayoutNode")
+        layout = self.scene.AddNode(layout)
         for name in ("FourUp", "FourUpPlot", "SideBySide", "ConventionalPlot"):
             layout.AddLayoutDescription(getattr(layout, f"SlicerLayout{name}View"), "<layout/>")
         layout.SetViewArrangement(layout.SlicerLayoutFourUpView)

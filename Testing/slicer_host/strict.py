@@ -9,7 +9,7 @@ QT5_METHODS = {
     *("addItem", "clear"),  # QComboBox
     *("addRow", "addStretch", "addWidget", "layout", "setContentsMargins", "setLayout"),  # layouts
     *("resizeColumnsToContents", "verticalHeader"),  # QTableView
-    *("click", "setRange", "start", "stop"),  # QAbstractButton, spin boxes, QTimer
+    *("click", "setRange", "setSingleShot", "start", "stop"),  # QAbstractButton, spin boxes, QTimer
 }
 
 slot_errors = []
@@ -57,7 +57,7 @@ class Wrapped:
 
     def _property(self, name):
         meta = self._object.metaObject()
-        index = meta.indexOfProperty(name)
+        index = -1 if name == "singleShot" else meta.indexOfProperty(name)  # PythonQt gives that name to the function
         return meta.property(index) if index >= 0 else None
 
     def __getattr__(self, name):

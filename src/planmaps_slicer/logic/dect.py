@@ -155,7 +155,7 @@ class DectLogic(DataLogic, EvaluationLogic, ClinicLogic):
 
 def _named(channels: Mapping[str, Any]) -> dict[str, Any]:
     """By the engine's names: low, high, rho_e, zeff, vmi_70."""
-    named = {}
+    named: dict[str, Any] = {}
     for key, value in channels.items():
         named |= {f"vmi_{kev:g}": volume for kev, volume in (value or {}).items()} if key == "vmi" else {key: value}
     if unknown := [key for key in named if not re.fullmatch(r"low|high|rho_e|zeff|vmi_[\d.]+", key)]:

@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from planmaps.io.maps import Maps
 from planmaps.io.output import PROVENANCE_FILE
 from planmaps.io.series import Series
 from planmaps.io.tables import write_table
-from planmaps.io.volumes import open_series, write_series
+from planmaps.io.volume_files import volume_writer
+from planmaps.io.volumes import open_series
+from planmaps.jobs import threads
 from planmaps_slicer.logic.arguments import given_path, structure_name
 from planmaps_slicer.scene import segments
 from planmaps_slicer.scene.geometry import Anchor
@@ -33,7 +35,8 @@ class Workspace:
     """
 
     def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="planmaps-"))
+        self._temporary = tempfile.TemporaryDirectory(prefix="planmaps-", ignore_cleanup_errors=True)
+        self.folder = Path(self._temporary.name)
         self.frame: Node = None
         self.warnings: list[str] = []
         self._names: dict[str, str] = {}
@@ -41,7 +44,7 @@ class Workspace:
         self._count = 0
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._temporary.cleanup()
 
     def new_path(self, name: str, shown_as: str | None = None) -> Path:
         """In a folder of its own. Messages that mention the path will say `shown_as`."""
@@ -83,9 +86,7 @@ class Workspace:
         return open_series(str(self.volume(volume))).grid
 
     def _series(self, series: Series) -> Path:
-        path = self.new_path("volume.nrrd", series.name)
-        write_series(series, path)
-        return path
+        return _write(series, self.new_path("volume.nrrd", series.name))
 
     def dicom(self, scan: Any) -> Path | None:
         """Where a scan's DICOM series lies."""
@@ -104,13 +105,14 @@ class Workspace:
         if not (provenance := provenance_of(volume)):
             raise PlanmapsError(f'"{volume.GetName()}" is not a map that this extension made.')
         folder, files = self.new_path("maps", f'the maps of "{volume.GetName()}"'), {}
+        folder.mkdir()
         nodes = {name: volume.GetNodeReference(MAP + name) for name in provenance["maps"] if name != "classes"}
         if gone := [name for name, node in nodes.items() if not node]:
             raise PlanmapsError(f'The {gone[0]} map of "{volume.GetName()}" has been deleted. Make the maps again.')
         for name, node in nodes.items():
             files[name] = f"{name}.nrrd"
             series = segments.flag_map(node, series_of(volume).grid) if name == "flags" else series_of(node)
-            write_series(series, folder / files[name])
+            _write(series, folder / files[name])
         _write_provenance(folder, provenance, files)
         return folder
 
@@ -163,7 +165,10 @@ class Workspace:
         """A job's maps as nodes that know of each other, by names fit for attributes. Flags are a segmentation."""
         maps, nodes = Maps.open(folder), {}
         provenance = maps.provenance | {"warnings": [self.in_users_words(text) for text in maps.warnings]}
-        for name, series in maps.series.items():
+        with ThreadPoolExecutor(threads()) as pool:
+            files = [folder / maps.provenance["maps"][name]["file"] for name in maps]
+            read = list(pool.map(_taken, maps.series.values(), files))
+        for name, series in zip(maps, read, strict=True):
             quantity = series.quantity or name
             which = name.removeprefix(quantity).replace("-", " ") if name.startswith(quantity) else ""  # as in wet-2
             title = f"{short_title(quantity)}{which} {suffix}"
@@ -177,6 +182,22 @@ class Workspace:
             for name, other in nodes.items():
                 node.SetNodeReferenceID(MAP + name, other.GetID())
         return {name.replace("-", "_"): node for name, node in nodes.items()}
+
+
+def _write(series: Series, path: Path) -> Path:
+    """Unlike a user's file, this one needn't wait to reach the disk."""
+    voxels = series.read(0, series.grid.size[2])
+    volume_writer(path, series.grid, voxels.dtype, series.header_fields()).write(0, voxels)
+    return path
+
+
+def _taken(series: Series, file: Path) -> Series:
+    """In memory, and its file gone. Flags are mostly empty, and are read by slab instead."""
+    if series.quantity == "flags":
+        return series
+    voxels = series.read(0, series.grid.size[2])
+    file.unlink()
+    return replace(series, read=lambda start, stop: voxels if stop - start == len(voxels) else voxels[start:stop])
 
 
 def _map_name(volume: Node) -> str:

@@ -143,7 +143,8 @@ class Anchor:
         self.source = source if is_node(source) else None
         parent = self.source.GetParentTransformNode() if self.source else frame
         to_parent = _linear(parent=frame, frame=parent)
-        self._to_parent, self._parent = (np.eye(4), frame) if to_parent is None else (to_parent, parent)
+        self._to_parent: np.ndarray = np.eye(4) if to_parent is None else to_parent
+        self._parent = frame if to_parent is None else parent
 
     def ijk_to_ras(self, grid: Grid) -> vtk.vtkMatrix4x4:
         matrix = np.eye(4)

@@ -17,7 +17,8 @@ _CHANNEL, _MATERIALS = "planmaps.channel.", "planmaps.materials"
 
 def add_inserts(file: Path, grid: Grid, anchor: Anchor, channels: Mapping[str, object]) -> tuple[Node, Node]:
     """The segmentation and the table of materials for an inserts table."""
-    labels, rows = np.zeros(grid.shape, np.uint8), {}
+    labels = np.zeros(grid.shape, np.uint8)
+    rows: dict[str, dict[str, object]] = {}
     for label, insert in enumerate(read_inserts(file), 1):
         labels[tuple(insert.voxels(grid).T)] = label
         name = unique_among(insert.name, rows.__contains__)

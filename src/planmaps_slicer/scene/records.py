@@ -24,21 +24,21 @@ _OFF_GRID_MM = 0.1
 _REMEDY = "Load the series with this module's Load folder button, or with logic.load(folder)."
 
 
-def _stored_files(node: Node) -> list[Path]:
+def _stored_files(node: Node, most: int | None) -> list[Path]:
     storage = node.GetStorageNode()
     if not storage or not storage.GetFileName():
         return []
-    names = [storage.GetFullNameFromNthFileName(n) for n in range(storage.GetNumberOfFileNames())]
+    names = [storage.GetFullNameFromNthFileName(n) for n in range(storage.GetNumberOfFileNames())[:most]]
     return [Path(name) for name in dict.fromkeys([storage.GetFullNameFromFileName(), *names]) if Path(name).is_file()]
 
 
-def dicom_files_of(node: Node) -> list[Path]:
+def dicom_files_of(node: Node, most: int | None = None) -> list[Path]:
     """By way of Slicer's DICOM database, or else the files that the node was read from."""
     from planmaps.io.folders import is_dicom
 
     uids, database = (node.GetAttribute("DICOM.instanceUIDs") or "").split(), getattr(slicer, "dicomDatabase", None)
-    known = [database.fileForInstance(uid) for uid in uids] if database else []
-    for files in ([Path(name) for name in dict.fromkeys(known)], _stored_files(node)):
+    known = [database.fileForInstance(uid) for uid in uids[:most]] if database else []
+    for files in ([Path(name) for name in dict.fromkeys(known)], _stored_files(node, most)):
         if files and all(file.is_file() for file in files):
             with files[0].open("rb") as first:
                 if is_dicom(first):
@@ -54,8 +54,8 @@ def _of_dicom_file(file: Path) -> Acquisition:
 
 
 def _header_of(node: Node) -> Series | None:
-    with contextlib.suppress(PlanmapsError):  # Slicer reads forms of these files that the engine doesn't
-        for file in filter(is_volume_file, _stored_files(node)[:1]):
+    with contextlib.suppress(PlanmapsError, OSError):  # Slicer reads forms of these files that the engine doesn't
+        for file in filter(is_volume_file, _stored_files(node, 1)[:1]):
             return read_volume_file(file, padded=False)
     return None
 
@@ -69,8 +69,8 @@ def acquisition_of(node: Node) -> Acquisition:
     """Quick: it reads one header at most, and checks nothing."""
     if text := node.GetAttribute(ACQUISITION):
         return Acquisition.from_json(text)
-    with contextlib.suppress(PlanmapsError):
-        for file in dicom_files_of(node)[:1]:
+    with contextlib.suppress(PlanmapsError, OSError):
+        for file in dicom_files_of(node, 1)[:1]:
             return _of_dicom_file(file)
     header = _header_of(node)
     return header.acquisition if header else Acquisition()
@@ -83,7 +83,7 @@ def provenance_of(node: Node) -> dict[str, Any]:
 
 def source_files_of(node: Node) -> str | Path | None:
     """Where the DICOM series of a scan lies: what `logic.load` was given, or one of its files."""
-    return node.GetAttribute(SOURCE_FILES) or next(iter(dicom_files_of(node)), None)
+    return node.GetAttribute(SOURCE_FILES) or next(iter(dicom_files_of(node, 1)), None)
 
 
 def with_record(series: Series, node: Node) -> Series:

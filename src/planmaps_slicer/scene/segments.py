@@ -158,8 +158,8 @@ def add_flags(name: str, flags: Series, anchor: Anchor) -> Node:
             first, last = np.flatnonzero(by_slice & flag.value)[[0, -1]].tolist()
             image, target = _labelmap(grid, (slice(first, last + 1), *in_plane[1:]), anchor, np.dtype(np.uint8))
             for k in range(first, last + 1):
-                slab = slabs.get(k - k % _SLAB_SLICES)
-                target[k - first] = 0 if slab is None else slab[k % _SLAB_SLICES][in_plane[1:]] & flag.value != 0
+                kept = slabs.get(k - k % _SLAB_SLICES)
+                target[k - first] = 0 if kept is None else kept[k % _SLAB_SLICES][in_plane[1:]] & flag.value != 0
             _add_segment(node, flag.title, rgb(overlay_colour(index)), image, 1)
     return node
 

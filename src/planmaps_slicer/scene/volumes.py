@@ -1,20 +1,18 @@
 """Volume nodes as series, and series as volume nodes that show what they hold."""
 
 import json
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import slicer
 import vtk
+from vtkmodules.util.numpy_support import create_vtk_array, get_vtk_array_type
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.quantities import QUANTITIES
 from planmaps.io.series import Series
-from planmaps.jobs import threads
 from planmaps_slicer.scene.colours import colour_node
-from planmaps_slicer.scene.geometry import Anchor, allocated, index_matrix, placed
+from planmaps_slicer.scene.geometry import Anchor, index_matrix, placed
 from planmaps_slicer.scene.nodes import ACQUISITION, NOTES, PROVENANCE, QUANTITY, Node
 from planmaps_slicer.scene.records import with_record
 
@@ -24,7 +22,6 @@ _UNIT_SYMBOLS = {"1": "", HU: "HU", "g/cm3": "g/cm³"}
 _GREY = ("pseudo-ct", "density")
 _FITTED_WINDOW = ("dose", "dose-difference")
 """Quantities whose scale is the plan's own."""
-_SLAB_VOXELS = 2**20
 
 _SHORT_TITLES = {
     "rsp": "RSP",
@@ -92,16 +89,13 @@ def add_volume(name: str, series: Series, anchor: Anchor, provenance: dict[str, 
 
 
 def _image_data(series: Series) -> vtk.vtkImageData:
-    """Filled from several threads, in slabs that fit the processor's cache."""
-    image, (slices, rows, columns) = vtk.vtkImageData(), series.grid.shape
-    voxels = allocated(image, tuple(slice(0, size) for size in series.grid.shape), series.read(0, 1).dtype)
-    step = max(1, _SLAB_VOXELS // (rows * columns))
-
-    def fill(start: int) -> None:
-        voxels[start : start + step] = series.read(start, min(start + step, slices))
-
-    with ThreadPoolExecutor(threads()) as pool:
-        deque(pool.map(fill, range(0, slices, step)), 0)
+    """VTK takes over numpy's array, whose large pages fill several times faster than memory of VTK's own."""
+    voxels = np.require(series.read(0, series.grid.size[2]), requirements=["C", "W", "A", "O"])
+    scalars, image = create_vtk_array(get_vtk_array_type(voxels.dtype)), vtk.vtkImageData()
+    scalars.SetVoidArray(voxels, voxels.size, 1)
+    scalars.AddObserver(vtk.vtkCommand.DeleteEvent, lambda *_: voxels)  # keeps them for just as long as it lives
+    image.SetDimensions(series.grid.size)
+    image.GetPointData().SetScalars(scalars)
     return image
 
 

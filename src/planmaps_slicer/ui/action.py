@@ -49,7 +49,6 @@ class Action:
         self._panel, self._about, self._explain = panel, about, explain
         self._outcome_key = f"{about.key}.outcome"
         self._task: Task | None = None
-        self._failure = ""
         self._may_install = True
 
         self.button, self.cancel_button = qt.QPushButton(about.text), qt.QPushButton(_("Cancel"))
@@ -80,7 +79,8 @@ class Action:
         busy = self._panel.running is self
         self.button.enabled = not lacking and not self._panel.running
         self.busy_row.visible = busy
-        outcome = {} if busy or lacking or self._failure else self._panel[self._outcome_key] or {}
+        failure = self._panel.failures.get(self._about.key, "")
+        outcome = {} if busy or lacking or failure else self._panel[self._outcome_key] or {}
         if lacking and self._explain:
             set_text(
                 self.status,
@@ -92,7 +92,7 @@ class Action:
             set_text(self.status, outcome.get("text", ""))
         self.status.enabled = not lacking
         set_text(self.warnings, "\n".join(f"• {warning}" for warning in outcome.get("warnings", [])))
-        set_text(self.error, self._failure)
+        set_text(self.error, failure)
         self.beneath.visible = any(label.text for label in (self.status, self.warnings, self.error))
 
     def _clicked(self) -> None:
@@ -100,7 +100,7 @@ class Action:
         self._attempt(self._begin)
 
     def _begin(self) -> None:
-        self._failure = ""
+        self._panel.failures.pop(self._about.key, None)
         started = self._about.start()
         if isinstance(started, Task):
             self._task, self._panel.running, self.bar.value = started, self, 0
@@ -135,10 +135,10 @@ class Action:
                 self._may_install = False
                 self._attempt(lambda missing=error: self._install_and_begin(missing))  # type: ignore[misc]
                 return
-            self._failure = str(error)
-            if not isinstance(error, PlanmapsError | OSError):
+            expected = isinstance(error, PlanmapsError | OSError)
+            if not expected:
                 logging.exception("planmaps failed unexpectedly")
-                self._failure = f"{type(error).__name__}: {error}"
+            self._panel.failures[self._about.key] = str(error) if expected else f"{type(error).__name__}: {error}"
             self._panel.redraw()
 
     def _install_and_begin(self, missing: MissingPackageError) -> None:

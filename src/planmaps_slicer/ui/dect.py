@@ -11,7 +11,7 @@ from planmaps.options import Option
 from planmaps_slicer.logic.task import Result
 from planmaps_slicer.scene import views
 from planmaps_slicer.scene.models import manifest_of
-from planmaps_slicer.scene.nodes import scalar_volumes
+from planmaps_slicer.scene.nodes import SOURCE, scalar_volumes
 from planmaps_slicer.ui import common
 from planmaps_slicer.ui.action import Button
 from planmaps_slicer.ui.clinic import ClinicSection
@@ -78,7 +78,9 @@ class DectPanel(Panel):
 
     def _applied(self, maps: Result) -> str:
         views.show_volume(maps.rsp)
-        self.choose({"evaluate.other": self["evaluate.map"], "evaluate.map": maps.rsp, "clinic.map": maps.rsp})
+        before = self["evaluate.map"]
+        same_scan = before and before.GetNodeReference(SOURCE) is maps.rsp.GetNodeReference(SOURCE)
+        self.choose({"evaluate.other": before if same_scan else None, "evaluate.map": maps.rsp, "clinic.map": maps.rsp})
         return common.made(maps.rsp, maps.density, maps.uncertainty, flags=maps.flags)
 
     def _build_calibrate(self, form: Form) -> None:

@@ -24,9 +24,7 @@ class ChannelRows:
         self.more.node(f"{prefix}.rho_e", _("Electron density"), _("The vendor's electron density, on any scale."))
         self.more.node(f"{prefix}.zeff", _("Effective Z"), _("The vendor's effective atomic number."))
         for index, (slot, kev) in enumerate(zip(self._slots, _VMI_KEV, strict=True)):
-            rows = self.more.group(
-                lambda index=index: index == 0 or any(self._panel[key] for key in self._slots[index - 1 :])
-            )  # type: ignore[misc]
+            rows = self.more.group(self._panel.has(*self._slots[index - 1 :])) if index else self.more
             rows.node(slot, _("Mono-energetic"), _("A virtual mono-energetic image."))
             rows.option(f"{slot}.kev", Option("kev", kev, _("Its energy."), low=30, high=200), _("at (keV)"))
 

@@ -112,7 +112,8 @@ class Form:
 
     def choice(self, key: str, label: str, tip: str, items: Callable[[], Mapping[Any, str]]) -> None:
         """`items` gives each value's text, and is asked again at every change. The first is the default."""
-        box, shown = qt.QComboBox(), {}
+        shown: dict[Any, str] = {}
+        box = qt.QComboBox()
         box.sizeAdjustPolicy, box.minimumContentsLength = qt.QComboBox.AdjustToMinimumContentsLengthWithIcon, 10
         self._row(key, label, tip, box)
 
@@ -223,10 +224,11 @@ def _spin_box(option: Option) -> Any:
     kind = type(option.default)
     box = qt.QSpinBox() if kind is int else qt.QDoubleSpinBox()
     if kind is float:
-        finest = min((abs(value) for value in (option.default, option.low) if value), default=1.0)
+        finest = min(
+            (abs(value) for value in (option.default, option.low) if value), default=(option.high or 1e4) / 1e4
+        )
         box.decimals = max(2, 1 - math.floor(math.log10(finest)))
-        box.singleStep = 10 ** math.floor(math.log10(abs(option.default) or 1.0) - 0.3)
+        box.singleStep = 10 ** math.floor(math.log10(abs(option.default) or 100 * finest) - 0.3)
     low, high = -_LARGEST if option.low is None else option.low, _LARGEST if option.high is None else option.high
     box.setRange(kind(max(low, -_LARGEST)), kind(min(high, _LARGEST)))
-    box.keyboardTracking = False
     return box

@@ -17,6 +17,7 @@ from planmaps.optional import MissingPackageError
 
 BUNDLED = ("numpy", "scipy", "SimpleITK", "pydicom", "highdicom", "pillow", "vtk", "torch")
 """What Slicer or other extensions rely on. pip is held to the versions that are there."""
+_AT_LEAST = {"torch": ">=2.3", "pyRadPlan": ">=0.10.2"}
 
 
 def offer_to_install(missing: MissingPackageError) -> None:
@@ -39,7 +40,7 @@ def _pip(missing: MissingPackageError, constraints: Path) -> bool:
     from slicer.packaging import pip_ensure
 
     try:
-        pip_ensure(missing.package, constraints, requester="planmaps")
+        pip_ensure(missing.package + _AT_LEAST.get(missing.package, ""), constraints, requester="planmaps")
     except RuntimeError:  # the user said no
         return False
     except CalledProcessError as error:
@@ -60,7 +61,7 @@ def _install_torch(missing: MissingPackageError, constraints: Path) -> bool:
     try:
         with patch.dict(os.environ, PIP_CONSTRAINT=constraints.as_uri()):
             logic = PyTorchUtils.PyTorchUtilsLogic()
-            return logic.installTorch(askConfirmation=False, torchVersionRequirement=">=2.3") is not None
+            return logic.installTorch(askConfirmation=False, torchVersionRequirement=_AT_LEAST["torch"]) is not None
     except CalledProcessError as error:
         raise _failed(missing) from error
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import qt
 import slicer
+import vtk
 
 from planmaps.methods import Method, method, rows
 from planmaps.options import Option
@@ -30,16 +31,19 @@ class Panel:
         self.redraws: list[Callable[[], None]] = []
         self.running: Any = None
         """The `Action` whose job is under way."""
+        self.failures: dict[str, str] = {}
+        """Why a button's last job failed. They are not choices: a failure leaves the scene as it was."""
         self._redrawing = False
         self._choices = Choices(logic.getParameterNode, self.redraw)
 
         self._settled = qt.QTimer()
-        self._settled.singleShot, self._settled.interval = True, SETTLE_MS
+        self._settled.setSingleShot(True)
+        self._settled.interval = SETTLE_MS
         connect(self._settled, "timeout()", self.enter)
         scene = slicer.mrmlScene
         self._tags = [
-            scene.AddObserver(scene.StartCloseEvent, lambda *_: self.cancel()),
-            scene.AddObserver(scene.NodeAddedEvent, lambda *_: self._settled.start()),
+            scene.AddObserver(scene.StartCloseEvent, self._closing),
+            scene.AddObserver(scene.NodeAddedEvent, self._node_added),
         ]
         self.build(layout)
         layout.addStretch(1)
@@ -69,7 +73,7 @@ class Panel:
     def method(self, key: str) -> Method | None:
         """The chosen row of the table of methods, with its options."""
         row = next((row for row in rows(self.logic.job_name) if row.name == self[key]), None)
-        return row and method(row.job, row.name, **self.settings(f"{key}.{row.name}", row.options))
+        return method(row.job, row.name, **self.settings(f"{key}.{row.name}", row.options)) if row else None
 
     def choose(self, choices: dict[str, Any]) -> None:
         if not self._redrawing:
@@ -96,6 +100,15 @@ class Panel:
                 redraw()
         finally:
             self._redrawing = False
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _node_added(self, scene: object, event: str, node: Any) -> None:
+        if node.IsA("vtkMRMLScalarVolumeNode"):
+            self._settled.start()
+
+    def _closing(self, *_: object) -> None:
+        self.failures.clear()
+        self.cancel()
 
     def enter(self) -> None:
         if not self.running:

@@ -128,7 +128,7 @@ class PseudoCTPanel(Panel):
         fold = form.fold("validate", _("Validate: leave one out"))
         for row in rows("pct"):
             fold.option(f"validate.{row.name}", Option(row.name, row is rows("pct")[0], row.summary), row.name)
-        needs = {_("two atlases"): lambda: len(self._atlases()) > 1, _("a method"): self._to_validate}
+        needs = {_("two atlases"): lambda: len(self._atlases()) > 1, _("a method"): lambda: bool(self._to_validate())}
         tip = _("Make each atlas's pseudo-CT from the others, and measure the ticked methods' errors.")
         fold.buttons(Button("validate.run", _("Validate"), tip, self._validate, self._validated, needs))
         fold.table("validate.table", _("Means over the atlases. ME, MAE and RMSD are in HU."))
