@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import NoReturn
 
 from planmaps.errors import Cancelled, PlanmapsError
@@ -51,6 +52,8 @@ def _cancel(*_: object) -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 for success, 2 for a refusal, 130 when cancelled."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the engine has its own threads; OpenBLAS's would only spin
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = parser().parse_args(argv)
     previous = signal.signal(signal.SIGTERM, _cancel)  # unwinding removes half-written outputs
     if args.progress:

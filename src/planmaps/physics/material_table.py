@@ -13,6 +13,8 @@ def material_from_row(row: TableRow) -> Material:
     name, density_g_cm3 = row.text("name") or row.text("material"), row.optional_number("density_g_cm3")
     fractions = {key[2:].capitalize(): row.number(key) for key in row.cells if key.startswith("w_") and row.text(key)}
     try:
+        if not name:
+            raise PlanmapsError("the name is empty.")
         if not fractions:
             known = built_in_material(row.text("material") or name)
             return Material(name, known.density_g_cm3 if density_g_cm3 is None else density_g_cm3, known.mass_fractions)

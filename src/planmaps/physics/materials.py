@@ -33,7 +33,9 @@ class Material:
             raise PlanmapsError(f"{self.name}: the composition adds up to {total:.4g}, not to 1 or 100 %.")
         if not 0 < self.density_g_cm3 <= MAX_DENSITY_G_CM3:
             raise PlanmapsError(f"{self.name}: {self.density_g_cm3:g} is no density in g/cm³.")
-        object.__setattr__(self, "mass_fractions", {symbol: weight / total for symbol, weight in given.items()})
+        object.__setattr__(
+            self, "mass_fractions", {symbol: given[symbol] / total for symbol in ELEMENTS if symbol in given}
+        )
 
     @cached_property
     def _electrons_mol_g(self) -> dict[str, float]:
