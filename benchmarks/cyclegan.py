@@ -29,7 +29,7 @@ from planmaps.studies.cyclegan_simulated import SPACING_MM, simulated_calibratio
 
 PROTONS = Protons()
 PAPER_VOXEL_MM = (0.98, 0.98, 1.5)
-ABLATION_STEPS = 250
+ABLATION_STEPS = 200
 
 
 def cyclegan(**settings):
@@ -103,49 +103,45 @@ def patients():
         print_table(f"Simulated patients ({', '.join(sites)}): the worse mean error (%)", list(table.values()))
 
 
-def details():
-    """Eight of each object in a cylinder of muscle, against what the voxel map alone makes of a scan free of noise."""
+def detail_phantom():
+    """Eight fragments and eight bubbles of 5 mm around a rod that is 3 % denser, in muscle; and where each lies."""
     muscle = TISSUES["muscle skeletal 2"]
-    materials = {"muscle": muscle, "step": muscle.at_density(1.03 * muscle.density_g_cm3)}
-    canvas = Canvas(
-        centred_grid((200, 200, 24), PAPER_VOXEL_MM, None),
-        materials | {"bone": TISSUES["cortical bone"]},
-        np.eye(3),
-        (0, 0, 0),
-    )
+    materials = {
+        "muscle": muscle,
+        "step": muscle.at_density(1.03 * muscle.density_g_cm3),
+        "bone": TISSUES["cortical bone"],
+    }
+    canvas = Canvas(centred_grid((200, 200, 24), PAPER_VOXEL_MM, None), materials, np.eye(3), (0, 0, 0))
     canvas.cylinder("muscle", (0, 0, 0), (90, 90, 99))
     canvas.cylinder("step", (0, 0, 0), (25, 25, 99))
     for n, angle in enumerate(np.arange(16) * np.pi / 8):
         canvas.ellipsoid("bone" if n % 2 else "air", (70 * np.cos(angle), 70 * np.sin(angle), 0.3), (2.5, 2.5, 2.5))
     body = canvas.body("details")
-    radius_mm = np.hypot(*body.grid.points_mm(np.indices(body.grid.size).T)[..., :2].transpose(3, 0, 1, 2))
+    radius_mm = np.linalg.norm(body.grid.points_mm(np.indices(body.grid.size).T)[..., :2], axis=-1)
     regions = {"bone": body.mask("bone"), "bubble": body.mask("air") & (radius_mm < 80), "step": radius_mm < 22}
-    regions["step, within 3 mm"] = body.mask("step") & (radius_mm >= 22)
-    plain = (radius_mm > 30) & (radius_mm < 60)
+    regions["step's last 3 mm"] = body.mask("step") & (radius_mm >= 22)
+    return body, regions, (radius_mm > 30) & (radius_mm < 60)
+
+
+def details():
+    """Against the contrast that the voxel map alone finds in a scan without noise, which has the scanner's blur."""
+    body, regions, plain = detail_phantom()
+    slices, heads = body.grid.size[2], simulated_heads(3, PROTONS)
+    labelled = [replace(head, rsp=None, density=None, labels=None, materials="seven-materials") for head in heads]
+    models = {"calibration": simulated_model("gammex-1472"), "reference maps": cyclegan().fit_cohort(heads)}
+    models["seven materials"] = cyclegan().fit_cohort(labelled)
 
     def contrasts(rsp):
-        return np.array([rsp[region].mean() - rsp[plain].mean() for region in regions.values()])
+        return np.array([rsp[region].mean(dtype=float) - rsp[plain].mean(dtype=float) for region in regions.values()])
 
-    labelled = [
-        replace(head, rsp=None, density=None, labels=None, materials="seven-materials")
-        for head in simulated_heads(3, PROTONS)
-    ]
-    models = {"calibration": simulated_model("gammex-1472"), "seven-material labels": cyclegan().fit_cohort(labelled)}
-    perfect = DectScan(**simulate_scan(body, Scanner(noise=False))).slab(0, body.grid.size[2])
-    scanned = contrasts(models["calibration"].sizes[0].estimator.voxelwise(perfect)[0])
-    table = [
-        {"trained from": "(the scan, of the true contrast)"}
-        | dict(zip(regions, 100 * scanned / contrasts(body.rsp().slab(0, body.grid.size[2])), strict=True))
-    ]
+    perfect = DectScan(**simulate_scan(body, Scanner(noise=False))).slab(0, slices)
+    scanned, table = contrasts(models["calibration"].sizes[0].estimator.voxelwise(perfect)[0]), []
     for (name, model), level in product(models.items(), (0, 5)):
-        rsp = model.apply(noisy(DectScan(**simulate_scan(body)), level)).series["rsp"].slab(0, body.grid.size[2])
+        rsp = model.apply(noisy(DectScan(**simulate_scan(body)), level)).series["rsp"].slab(0, slices)
         kept = dict(zip(regions, 100 * contrasts(rsp) / scanned, strict=True))
         table.append({"trained from": name, "noise": level, **kept, "SD in muscle": 100 * float(rsp[plain].std())})
-    print_table(
-        "Contrast kept, in percent of the scan's own",
-        [{k: v.item() if isinstance(v, np.generic) else v for k, v in row.items()} for row in table],
-        1,
-    )
+    print_table("Contrast kept (%)", table, 1)
+    print("The scan's own, of the true contrast (%):", (100 * scanned / contrasts(body.rsp().slab(0, slices))).round())
 
 
 def speed():

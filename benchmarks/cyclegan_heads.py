@@ -44,7 +44,7 @@ def real(library):
     folder = real_data("heads")
     library.add(folder / "vhm/t1.nii.gz", folder / "vhm/ct.nii.gz", "vhm")
     rire = [sitk.ReadImage(folder / "rire-training001-slab" / f"{name}.nii.gz") for name in ("t1-all-slices", "ct")]
-    contest("The real RIRE head, from the Visible Human alone (HU)", library, [rire], steps=600)
+    contest("The real RIRE head, from the Visible Human alone (HU)", library, [rire], steps=400)
 
 
 if __name__ == "__main__":

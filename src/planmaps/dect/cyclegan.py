@@ -43,6 +43,10 @@ _CORRECTION = 0.1
 _HALF_RANGE, _CHANNEL_HALF_RANGE = 1.25, 2.048
 """The paper's tanh spans RSP and density from 0 to 2.5, and the inverse generator's -1000 to 3096 HU."""
 _LUNG = 0.25
+_THRESHOLDS = (
+    "The model learned from thresholds, which give each class of bone one value. Its bone may be off by 10 % or "
+    "more, and its uncertainty doesn't show that. A model from a phantom scan has no such fault."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +105,8 @@ class CycleGAN(DectMethod, TissuePrior, GanOptions):
         weights, record = Training(task, self._sized(output), self).run(within(progress, 0.1, 0.95))
         record |= {"trained_on": "cohort", "output": output}
         scores, warnings = cohort.score(GeneratorEstimator(names, weights, {}))
+        if any(subject.rsp is None and subject.labels is None for subject in subjects):
+            warnings.append(_THRESHOLDS)
         estimator = GeneratorEstimator(names, weights, record | scores)
         progress(1.0, "Fitted")
         if phantom is None:

@@ -137,8 +137,8 @@ def _cropped_pair(source: np.ndarray, target: np.ndarray, spacing_mm: Sequence[f
 
 
 def _patch(persons: Sequence[Sequence[Pair]], added_noise: float, rng: np.random.Generator, shape: Shape) -> Patch:
-    scans = persons[rng.integers(len(persons))]
-    pair = scans[rng.integers(len(scans))]
+    scans = persons[rng.choice(len(persons))]
+    pair = scans[rng.choice(len(scans))]
     source, target = pair.cut(rng, shape, _AUGMENTATION)
     density = density_changes(rng, shape, pair.spacing_mm)
     return Patch(source * density, training_noise(source * density, added_noise, rng), target * density)

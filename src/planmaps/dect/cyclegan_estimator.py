@@ -39,7 +39,7 @@ class GeneratorEstimator(Estimator):
     def __init__(self, channels: tuple[str, ...], arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]) -> None:
         self.channels, self._arrays, self._details = channels, dict(arrays), dict(details)
         self.design, self._start = Design.stored_in(arrays), VoxelMap.stored_in(arrays)
-        self.context_slices, self.slab_slices = (8, 48) if self.design.cubic else (SLICE_REACH, 32)
+        self.context_slices, self.slab_slices = (4, 48) if self.design.cubic else (SLICE_REACH, 32)
 
     @cached_property
     def generator(self) -> "TrainedGenerator":

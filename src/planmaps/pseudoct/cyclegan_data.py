@@ -59,7 +59,7 @@ def atlas_pair(atlas: Atlas, voxel_mm: float) -> Pair:
 
 def head_patch(pairs: Sequence[Pair], rng: np.random.Generator, shape: Shape) -> Patch:
     """With the changes of gain, contrast, noise and position that remain between MRs after their preparation."""
-    source, target = pairs[rng.integers(len(pairs))].cut(rng, shape, _AUGMENTATION)
+    source, target = pairs[rng.choice(len(pairs))].cut(rng, shape, _AUGMENTATION)
     mr = rng.lognormal(0, 0.06) * source[0] ** rng.lognormal(0, 0.1)
     mr += rng.uniform(0, 0.04) * rng.standard_normal(shape) * (source[1] > 0)
     place = source[2:] + rng.normal(0, 6 / _PLACE_MM, (2, 1, 1, 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def _pictures(page: Page, study: Study) -> None:
         *(slice_picture(grid.image(v), title=name, window=(0.5, 1.5), unit="RSP") for name, v in slices.items())
     )
     differences = {name: (values - slices["reference"]) * known for name, values in list(slices.items())[1:]}
-    style = {"window": (-0.1, 0.1), "colours": "diverging", "unit": "RSP"}
+    style: dict[str, Any] = {"window": (-0.1, 0.1), "colours": "diverging", "unit": "RSP"}
     page.figures(
         *(slice_picture(grid.image(v), title=f"{name} − reference", **style) for name, v in differences.items())
     )
