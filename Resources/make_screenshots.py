@@ -176,7 +176,10 @@ def dect(host, red, green, yellow):
     density, uncertainty = (rsp.GetNodeReference(MAP + name) for name in ("density", "uncertainty"))
     red.logic.SetSliceOffset(red.logic.GetSliceOffset() + 12)
     save(
-        "dect-apply", user, [yellow.of(low, 0.95, 0), yellow.of(rsp)], [red.of(density, 1.1), red.of(uncertainty, 1.1)]
+        "dect-apply",
+        user,
+        [yellow.of(low, shift=0), yellow.of(rsp)],
+        [red.of(density, 1.05), red.of(uncertainty, 1.05)],
     )
 
     host.reset()
@@ -203,7 +206,7 @@ def pseudo_ct(host, red, _green, yellow):
     made = host.shown()
     user.unfold("evaluate")
     user.click("evaluate.run")
-    top = [yellow.of(user.panel["make.mr"], 0.95, 0), yellow.of(made)]
+    top = [yellow.of(user.panel["make.mr"], 0.82, 0), yellow.of(made, 0.82)]
     save("pseudo-ct-make", user, top, [red.of(host.shown(), 1.0), plot_of(host.plotted())])
     host.close_widget(user.widget)
 

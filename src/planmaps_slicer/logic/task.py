@@ -65,6 +65,7 @@ class Task:
                 self.result = end.value
                 end.value.warnings = list(dict.fromkeys(self._work.warnings))
                 return
+        self._work.finish_writing()
         self._worker = Worker([str(argument) for argument in arguments], self._work.folder)
 
     def wait(self, progress: Progress = silent) -> Result:

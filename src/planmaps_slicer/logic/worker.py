@@ -36,7 +36,7 @@ class Worker:
                 stdout=out,
                 stderr=log,
                 env=os.environ | environment,
-                start_new_session=True,
+                process_group=0,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
 

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from planmaps.io.series import Series
 from planmaps.io.tables import write_table
 from planmaps.io.volume_files import volume_writer
 from planmaps.io.volumes import open_series
-from planmaps.jobs import threads
 from planmaps_slicer.logic.arguments import given_path, structure_name
 from planmaps_slicer.scene import segments
 from planmaps_slicer.scene.geometry import Anchor
@@ -26,6 +25,8 @@ from planmaps_slicer.scene.nodes import MAP, Node, is_node, references, unique_a
 from planmaps_slicer.scene.records import provenance_of, source_files_of
 from planmaps_slicer.scene.tables import rows_of
 from planmaps_slicer.scene.volumes import add_volume, series_of, short_title
+
+_THREADS = 4
 
 
 class Workspace:
@@ -42,9 +43,17 @@ class Workspace:
         self._names: dict[str, str] = {}
         self._written: dict[str, Path] = {}
         self._count = 0
+        self._pool = ThreadPoolExecutor(_THREADS)
+        self._writing: list[Future[None]] = []
 
     def remove(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
         self._temporary.cleanup()
+
+    def finish_writing(self) -> None:
+        """Volumes are written side by side. Call this before the files are read, or the scene can change."""
+        while self._writing:
+            self._writing.pop().result()
 
     def new_path(self, name: str, shown_as: str | None = None) -> Path:
         """In a folder of its own. Messages that mention the path will say `shown_as`."""
@@ -83,10 +92,14 @@ class Workspace:
 
     def grid(self, volume: Any) -> Grid:
         """Where the command will find the volume's voxels."""
-        return open_series(str(self.volume(volume))).grid
+        path = self.volume(volume)
+        self.finish_writing()
+        return open_series(str(path)).grid
 
-    def _series(self, series: Series) -> Path:
-        return _write(series, self.new_path("volume.nrrd", series.name))
+    def _series(self, series: Series, path: Path | None = None) -> Path:
+        path = path or self.new_path("volume.nrrd", series.name)
+        self._writing.append(self._pool.submit(_write, series, path))
+        return path
 
     def dicom(self, scan: Any) -> Path | None:
         """Where a scan's DICOM series lies."""
@@ -112,7 +125,7 @@ class Workspace:
         for name, node in nodes.items():
             files[name] = f"{name}.nrrd"
             series = segments.flag_map(node, series_of(volume).grid) if name == "flags" else series_of(node)
-            _write(series, folder / files[name])
+            self._series(series, folder / files[name])
         _write_provenance(folder, provenance, files)
         return folder
 
@@ -165,9 +178,10 @@ class Workspace:
         """A job's maps as nodes that know of each other, by names fit for attributes. Flags are a segmentation."""
         maps, nodes = Maps.open(folder), {}
         provenance = maps.provenance | {"warnings": [self.in_users_words(text) for text in maps.warnings]}
-        with ThreadPoolExecutor(threads()) as pool:
-            files = [folder / maps.provenance["maps"][name]["file"] for name in maps]
-            read = list(pool.map(_taken, maps.series.values(), files))
+        files = [folder / maps.provenance["maps"][name]["file"] for name in maps]
+        read = self._pool.map(_taken, maps.series.values(), files)
+        for spent in self._written.values():
+            spent.unlink()
         for name, series in zip(maps, read, strict=True):
             quantity = series.quantity or name
             which = name.removeprefix(quantity).replace("-", " ") if name.startswith(quantity) else ""  # as in wet-2
@@ -184,11 +198,10 @@ class Workspace:
         return {name.replace("-", "_"): node for name, node in nodes.items()}
 
 
-def _write(series: Series, path: Path) -> Path:
+def _write(series: Series, path: Path) -> None:
     """Unlike a user's file, this one needn't wait to reach the disk."""
     voxels = series.read(0, series.grid.size[2])
     volume_writer(path, series.grid, voxels.dtype, series.header_fields()).write(0, voxels)
-    return path
 
 
 def _taken(series: Series, file: Path) -> Series:

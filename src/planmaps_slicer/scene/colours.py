@@ -9,6 +9,8 @@ from planmaps_slicer.scene.nodes import Node
 
 Colour = tuple[float, ...]
 _STOPS = 33
+_SIGNED = ("#c4e8ff", "#2b8be0", "#000000", "#e0542b", "#ffe2b8")
+"""Black at zero, where the reports have white: Slicer's legends and annotations are white."""
 
 
 def rgb(colour: str) -> Colour:
@@ -25,7 +27,9 @@ def colour_node(ramp: str) -> Node:
     node = scene.AddNewNodeByClass("vtkMRMLProceduralColorNode", name)
     node.SetType(node.User)
     node.SetHideFromEditors(False)
-    positions = np.linspace(0, 1, _STOPS)
-    for position, colour in zip(positions, paint(positions, ramp), strict=True):
-        node.GetColorTransferFunction().AddRGBPoint(255 * position, *(colour / 255))
+    colours = (
+        list(map(rgb, _SIGNED)) if ramp == "diverging" else (paint(np.linspace(0, 1, _STOPS), ramp) / 255).tolist()
+    )
+    for position, colour in zip(np.linspace(0, 255, len(colours)), colours, strict=True):
+        node.GetColorTransferFunction().AddRGBPoint(position, *colour)
     return node

@@ -64,7 +64,7 @@ def _column(name: str, cells: list[Any], as_text: bool) -> vtk.vtkAbstractArray:
 def _rounded(key: str, cells: list[Any]) -> list[Any]:
     largest = max((abs(cell) for cell in cells if isinstance(cell, float)), default=0)
     digits = 1 if largest > 100 else 2 if largest > 10 or key.endswith(("_percent", "_mm", "mape")) else 4
-    return [round(cell, digits) if isinstance(cell, float) else cell for cell in cells]
+    return [round(cell, digits) + 0.0 if isinstance(cell, float) else cell for cell in cells]
 
 
 def add_table(
