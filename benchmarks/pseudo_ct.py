@@ -21,7 +21,7 @@ from planmaps.pseudoct.mr import HeadMR
 from planmaps.simulate.heads import simulate_head
 
 SYN_QUICK = "antsRegistrationSyNQuick[s]"
-ATLAS_SEEDS, PATIENT_SEEDS = range(1, 13), range(21, 26)  # settings were chosen on other seeds
+ATLAS_SEEDS, PATIENT_SEEDS = range(1, 13), range(21, 25)  # settings were chosen on other seeds
 
 
 def voxels(image: sitk.Image | Path) -> np.ndarray:

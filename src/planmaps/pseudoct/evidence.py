@@ -48,9 +48,8 @@ def _with_floor(variance: np.ndarray, hu: np.ndarray, atlases: Sequence[Deformed
 
 def flags_of(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     reached = covered(atlases)
-    return ~reached * np.uint16(Flag.NO_COVERAGE) | (
-        (_unusual(patient, atlases) | _boneless(hu, patient, atlases)) & reached
-    ) * np.uint16(Flag.UNUSUAL_ANATOMY)
+    unusual = _unusual(patient, atlases) | _boneless(hu, patient, atlases)
+    return np.where(reached, unusual * np.uint16(Flag.UNUSUAL_ANATOMY), np.uint16(Flag.NO_COVERAGE))
 
 
 def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:

@@ -50,7 +50,7 @@ class AtlasLibrary:
         atlases = self.folder / "atlases"
         if not (self.folder / _MANIFEST).exists() and not atlases.exists():
             return []
-        _read_json(self.folder / _MANIFEST, self.folder)
+        _read_json(self.folder / _MANIFEST)
         present = sorted(path.name for path in atlases.glob("*") if path.is_dir() and _NAME.fullmatch(path.name))
         return present if self.chosen is None else list(self.chosen)
 
@@ -62,7 +62,7 @@ class AtlasLibrary:
 
     def __getitem__(self, name: str) -> Atlas:
         folder = self._existing(name)
-        record = _read_json(folder / _RECORD, self.folder)["atlas"]
+        record = _read_json(folder / _RECORD)["atlas"]
         return Atlas(name, record, partial(_read_volumes, folder, record["sha256"]))
 
     def subset(self, names: Iterable[str]) -> "AtlasLibrary":
@@ -87,7 +87,7 @@ class AtlasLibrary:
     def entries(self) -> list[dict[str, Any]]:
         """One flat row for each atlas, with the paths of its files, which are checked."""
         for atlas in self:
-            _checked_files(self.folder / "atlases" / atlas.name, atlas.record["sha256"])
+            _checked_files(self._existing(atlas.name), atlas.record["sha256"])
         return [self._entry(atlas) for atlas in self]
 
     def add(
@@ -155,7 +155,7 @@ class AtlasLibrary:
                     _write_json(manifest, {})
 
     def _entry(self, atlas: Atlas) -> dict[str, Any]:
-        folder = self.folder / "atlases" / atlas.name
+        folder = self._existing(atlas.name)
         files = {"mr": folder / "mr.nrrd", "ct": folder / "ct.nrrd", "picture": folder / _PICTURE}
         facts = {key: atlas.record[key] for key in _LISTED}
         return {"name": atlas.name, **facts, **{key: str(path) for key, path in files.items()}}
@@ -191,7 +191,7 @@ def _damaged(path: Path) -> PlanmapsError:
     return PlanmapsError(f"The library is damaged: {path} is missing or has changed. Restore it from a backup{remedy}.")
 
 
-def _read_json(path: Path, library: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         ours, newer = content["format"] == _HEADER["format"], content["format_version"] > _HEADER["format_version"]
@@ -201,7 +201,7 @@ def _read_json(path: Path, library: Path) -> dict[str, Any]:
     if not whole:
         raise _damaged(path)
     if newer:
-        raise PlanmapsError(f"The library {library} was written by a newer planmaps than {__version__}. Upgrade.")
+        raise PlanmapsError(f"{path} was written by a newer planmaps than {__version__}. Upgrade.")
     return dict(content)
 
 

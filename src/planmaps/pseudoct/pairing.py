@@ -110,6 +110,8 @@ def _record(
         warnings.append(f"The pair covers {height_mm:.0f} mm of the head, not the whole skull.")
     if (metal_cm3 := np.sum(hu[usable.voxels] > 2900) * voxel_cm3) > _METAL_CM3:
         warnings.append(f"The CT holds {metal_cm3:.0f} cm³ of metal. Atlases should have no implants.")
+    if len({head.series.acquisition.patient_key, ct.acquisition.patient_key} - {None}) > 1:
+        warnings.append("The MR and the CT fit each other, but their headers name different patients.")
     stated = [protocol["manufacturer"], protocol["scanner"], protocol["kvp"] and f"{protocol['kvp']:g} kVp"]
     return {
         "added": datetime.now(UTC).date().isoformat(),
