@@ -91,9 +91,7 @@ def ramp():
     ):
         line = estimator.for_scan(scan)(scan.slab(0, 11), VOXEL_MM)[0][5, 110:190, 30:330].mean(axis=0)
         error = np.abs(line - truth)
-        rows.append(
-            {"training": name, "largest": float(error.max()), "largest up to 1.2": float(error[truth <= 1.2].max())}
-        )
+        rows.append({"training": name, "largest": float(error.max()), "mean": float(error.mean())})
     harness.print_table("A ramp of water from 0.2 to 1.25 g/cm³: error in RSP", rows, 3)
 
 

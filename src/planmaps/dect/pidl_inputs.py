@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class NoiseFilter:
         squares = np.square(np.einsum("c,c...->...", weights, inputs) - 1)
         windows = [self._means(volume, slices) for volume in (squares, *inputs)]
         for k, mean_square, *means in zip(slices, *windows, strict=True):
-            mean = sum(weight * each for weight, each in zip(weights, means, strict=True) if weight)
+            mean: Any = sum(weight * each for weight, each in zip(weights, means, strict=True) if weight)
             variance = mean_square - (mean - 1) ** 2
             in_body = variance[::3, ::3][mean[::3, ::3] > THINNEST]
             noise = np.quantile(in_body, 0.4) if in_body.size else 0
