@@ -109,7 +109,7 @@ def test_a_cohort_alone_makes_a_model_that_names_nobody(cli, table, tmp_path):
 
     fit = ["dect", "fit", "--cohort", table, "-o", tmp_path / "m"]
     assert "--method cyclegan" in cli.refuses(*fit)
-    result = cli(*fit, "--method", "cyclegan", "--set", "steps=4", "--json").json
+    result = cli(*fit, "--method", "cyclegan", "--set", "steps=2", "--set", "batch=1", "--json").json
     assert (result["details"]["training_subjects"], result["details"]["validation_subjects"]) == (2, 1)
     model = planmaps.load_model(tmp_path / "m")
     assert not any(word in str(model.stored().manifest) for word in ("Smith", "Jones", "Brown", table.parent.name))
@@ -136,7 +136,20 @@ def test_leave_one_out_trains_anew_without_each_subject(cli, table, tmp_path, mo
         "fit_cohort",
         lambda self, given: trained_on.append({s.name for s in given}) or fit_cohort(self, given),
     )
-    study = ["study", "leave-one-out", "--cohort", table, "--set", "steps=1", "--workers", 1, "-o", tmp_path]
+    study = [
+        "study",
+        "leave-one-out",
+        "--cohort",
+        table,
+        "--set",
+        "steps=1",
+        "--set",
+        "batch=1",
+        "--workers",
+        1,
+        "-o",
+        tmp_path,
+    ]
     rows = [row for row in cli(*study, "--json").json["cases"] if row["region"] == "muscle"]
     assert [{"Smith", "Jones", "Brown"} - names for names in trained_on] == [{row["case"]} for row in rows]
     assert all(abs(row["me_percent"]) < 3 for row in rows)

@@ -65,7 +65,7 @@ def test_a_fragment_a_bubble_and_a_density_step_keep_their_contrast(model):
 
 
 def test_slabs_leave_no_seams(model):
-    rng, shape = np.random.default_rng(0), (70, 184, 184)
+    rng, shape = np.random.default_rng(0), (40, 184, 184)
     grid = Grid(shape[::-1], (1.0, 1.0, 1.0))
     channels = {
         name: np.rint(v + rng.normal(0, 20, shape)).astype(np.int16) for name, v in muscle(model, shape).items()

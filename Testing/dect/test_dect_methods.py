@@ -99,7 +99,7 @@ def test_inserts_that_cannot_support_a_fit_are_refused():
         TissueModel().fit(calibration().only([True] * 4 + [False] * 6))
     with pytest.raises(PlanmapsError, match="no insert 'lever'"):
         TissueModel().fit(calibration(), hold_out=["lever"])
-    with pytest.raises(PlanmapsError, match="reads .* HU.*names and positions"):
+    with pytest.raises(PlanmapsError, match=r"reads .* HU.*names and positions"):
         TissueModel().fit(Calibration.from_means(calibration().inserts[::-1], calibration().means))
 
 

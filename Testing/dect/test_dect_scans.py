@@ -52,6 +52,13 @@ def test_channels_that_do_not_belong_together_are_refused_with_the_cause(head):
             DectScan(**dict(zip(("low", "high"), pair, strict=True)))
 
 
+def test_a_makers_longer_name_is_no_other_maker(head):
+    low = tagged(head[1], manufacturer="SIEMENS")
+    DectScan(low=low, high=tagged(head[2], manufacturer="Siemens Healthineers"))
+    with pytest.raises(PlanmapsError, match="manufacturer SIEMENS against GE"):
+        DectScan(low=low, high=tagged(head[2], manufacturer="GE MEDICAL SYSTEMS"))
+
+
 def test_another_persons_anatomy_is_refused(head):
     from planmaps.simulate.people import patient
     from planmaps.simulate.scanner import Scanner, simulate_scan
@@ -63,7 +70,7 @@ def test_another_persons_anatomy_is_refused(head):
 
 def test_a_model_refuses_another_protocol_but_not_an_unknown_one(head, tmp_path):
     _, low, high, expected = head
-    with pytest.raises(PlanmapsError, match="tube voltage .* 100 against 80"):
+    with pytest.raises(PlanmapsError, match=r"tube voltage .* 100 against 80"):
         model().apply(DectScan(low=tagged(low, kvp=100.0), high=high), tmp_path / "maps")
     assert not list(tmp_path.iterdir())
     maps = model().apply(DectScan(low=unlabelled(low), high=unlabelled(high)))
@@ -106,7 +113,7 @@ def test_gas_that_moved_between_the_scans_is_flagged(head):
 
 def test_a_head_calibration_refuses_a_pelvis_and_two_sizes_serve_it(both_sizes):
     body, channels = patient_scan("pelvis")
-    with pytest.raises(PlanmapsError, match="body size.*calibrated at 20. mm"):
+    with pytest.raises(PlanmapsError, match=r"body size.*calibrated at 20. mm"):
         model().apply(scan_of(channels))
     maps = both_sizes.apply(scan_of(channels))
     bone = core(body, "spongiosa")

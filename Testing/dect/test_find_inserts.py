@@ -3,7 +3,7 @@ import pytest
 import SimpleITK as sitk
 from dect_helpers import patient_scan, phantom_scan, scan_of, true_inserts, voxels, with_voxels
 
-from planmaps import DectScan, PlanmapsError, find_inserts
+from planmaps import DectScan, PlanmapsError, find_inserts, open_series, read_inserts
 
 
 def check(found, truth, tolerance_mm=1.0):
@@ -74,3 +74,12 @@ def test_a_patient_or_another_phantom_is_refused():
     air = sitk.Image(40, 40, 5, sitk.sitkInt16) - 1000
     with pytest.raises(PlanmapsError):
         find_inserts(DectScan(high=air), "gammex-1472")
+
+
+@pytest.mark.parametrize(("slices", "bins"), [(slice(0, 8), (1, 1, 1)), (slice(None), (4, 4, 2))])
+def test_the_real_phantoms_flat_ends_do_not_mislead_in_a_short_or_coarse_scan(shared, slices, bins):
+    head = shared("data/dect-gammex/head")
+    low, high = (open_series(head / name).image()[126:386, 150:430, slices] for name in ("070kVp", "140kVp"))
+    found = find_inserts(DectScan(low=sitk.BinShrink(low, bins), high=sitk.BinShrink(high, bins)), "gammex-1472")
+    for insert, truth in zip(found, read_inserts(head / "inserts.csv"), strict=True):
+        assert insert.centre_mm[:2] == pytest.approx(truth.centre_mm[:2], abs=1.5)

@@ -14,6 +14,7 @@ from planmaps.io.acquisition import Acquisition
 from planmaps.io.grid import Grid
 from planmaps.io.maps import Output, map_sink
 from planmaps.io.modelfile import ModelFile
+from planmaps.io.output import new_file
 
 GRID = Grid((64, 64, 8), (1.0, 1.0, 1.0))
 MODEL = ModelFile({"job": "dect", "method": "saito", "settings": {}}, {"weights": np.arange(300.0)})
@@ -131,6 +132,19 @@ def test_a_kill_while_replacing_mixes_no_results_and_loses_none(tmp_path, move):
     assert len({file.read_bytes() == before[Path(file.name)] for file in old.glob("*.nrrd")}) == 1
     assert set(before.values()) <= set(contents(old).values())
     assert set(Maps.open(write_maps(old, 3, overwrite=True))) == {"rsp", "density"}
+    assert [path.name.split("-")[-1] for path in old.glob(".partial-*")] == ["replaced"]
+
+
+def test_a_running_job_s_stage_is_left_alone(tmp_path):
+    with new_file(tmp_path / "first") as first:
+        first.write_text("kept")
+        write_maps(tmp_path / "second", 1)
+    assert (tmp_path / "first").read_text() == "kept"
+
+
+def test_a_file_s_name_that_ends_like_a_folder_s_is_refused(tmp_path):
+    with pytest.raises(PlanmapsError, match="is a folder"):
+        MODEL.write(f"{tmp_path}/new/")
 
 
 def test_an_output_below_a_file_is_refused(tmp_path):

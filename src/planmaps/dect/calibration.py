@@ -17,7 +17,6 @@ from planmaps.io.series import PADDING_HU
 from planmaps.physics.materials import Material
 from planmaps.physics.stopping import Protons
 
-MIN_VOXELS = 5
 _SAME_SIZE = 1.15
 """Scans whose diameters are within this ratio are one calibration."""
 
@@ -53,10 +52,10 @@ class Calibration:
                 parts.append(values[:, (values >= PADDING_HU).all(axis=0)])
         voxels = [np.concatenate(parts, axis=1) for parts in found]
         for insert, values in zip(inserts, voxels, strict=True):
-            if values.shape[1] < MIN_VOXELS:
+            if not values.size:
                 where = ", ".join(f"{each:.1f}" for each in insert.centre_mm)
                 raise PlanmapsError(
-                    f"The region of {insert.name}, at ({where}) mm, holds {values.shape[1]} voxels of the scan. "
+                    f"The region of {insert.name}, at ({where}) mm, holds no voxel of the scan. "
                     "Positions are DICOM patient coordinates (LPS): negate x and y of Slicer's RAS."
                 )
         return cls(

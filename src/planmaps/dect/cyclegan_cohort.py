@@ -88,7 +88,10 @@ class TrainingCohort:
         if not self.held_out:
             warnings.append("The cohort has fewer than three subjects, so none was kept to validate the training.")
         counts = {"training_subjects": len(self.training), "validation_subjects": len(self.held_out)}
-        return counts | {"validation_errors": rows}, warnings
+        notes = [
+            f"Mean error of RSP in the validation subjects' {r['tissue']}: {r['me_percent']:+.2f} %." for r in rows
+        ]
+        return counts | {"validation_errors": rows, "notes": notes}, warnings
 
 
 def _join_protocols(protocols: dict[str, dict[str, Any]], scan: DectScan) -> None:

@@ -12,7 +12,7 @@ from planmaps.io.resample import resampled
 from planmaps.io.series import PADDING_HU, PADDING_VALUE, Series
 
 _TISSUE_HU = -500.0
-_MIN_FIELD_RADIUS_MM = 100.0  # the smallest second tube sees 260 mm
+_MIN_FIELD_RADIUS_MM = 100.0  # the smallest second tube sees 260 mm, or half of the first's field
 
 
 def on_grid(name: str, series: Series, grid: Grid, transform: sitk.Transform | None = None) -> Series:
@@ -60,7 +60,8 @@ def _cut_radius_mm(name: str, series: Series, other_name: str, other: Series) ->
     radius_mm = float(radii_mm[(slices != slices[:, :1, :1]).any(axis=0)].max(initial=0))
     pixel_mm = max(grid.spacing_mm[:2])
     rim = (radii_mm > radius_mm - 3 * pixel_mm) & (radii_mm <= radius_mm - 2 * pixel_mm)
-    if radius_mm < _MIN_FIELD_RADIUS_MM or not (as_hu(name, slices[:, rim]) > _TISSUE_HU).any():
+    least_mm = min(_MIN_FIELD_RADIUS_MM, min(grid.size[:2]) * pixel_mm / 4)
+    if radius_mm < least_mm or not (as_hu(name, slices[:, rim]) > _TISSUE_HU).any():
         return None
     other, beyond = on_grid(other_name, other, grid), radii_mm > radius_mm + 3 * pixel_mm
     theirs = as_hu(other_name, np.concatenate([other.read(k, k + 1) for k in picked])) > _TISSUE_HU

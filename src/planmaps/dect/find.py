@@ -38,6 +38,10 @@ def find_inserts(scan: DectScan, phantom: str, densities: PathText | None = None
     known = [insert for insert in _of_batch(known, densities) if insert.name not in design.like_the_body]
     section = cross_section(scan)
     discs = find_discs(section, design.insert_radius_mm)
+    if len(discs) < _MIN_FOUND_SHARE * len(known):  # in a short scan, the phantom's end outweighs the rods' sides
+        upright = cross_section(scan, upright=True)
+        if len(more := find_discs(upright, design.insert_radius_mm)) > len(discs):
+            section, discs = upright, more
     naming = _name(discs, [insert.material for insert in known], design.copies)
     matches = naming.pairs
     missing = [insert.name for i, insert in enumerate(known) if i not in {material for _, material in matches}]

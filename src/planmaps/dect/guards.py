@@ -1,12 +1,12 @@
 """Refusals of channels that don't belong together, and of scans that a model wasn't made for."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
 
-from planmaps.dect.channels import Channels, vmi_kev
+from planmaps.dect.channels import AIR_BELOW_HU, Channels, vmi_kev
 from planmaps.errors import PlanmapsError
 from planmaps.io.series import Series
 
@@ -20,7 +20,9 @@ _PROTOCOL_TITLES = {
 }
 _MIN_OVERLAP = 0.25
 _BONE_HU = (400, 2000)
-_MIN_BONE_VOXELS = 20
+_MIN_VOXELS = 20
+_OTHER_WITNESSES = {"spongy bone": (150, 400, -80), "fat": (-150, -50, 15)}
+"""Ranges of HU, and a difference low − high that no tissue or plastic in them reaches."""
 
 
 def protocol_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
@@ -29,11 +31,15 @@ def protocol_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> 
     def text(value: Any) -> str:
         return f"{value:g}" if isinstance(value, float | int) else " ".join(str(value).split())
 
+    def gist(key: str, value: Any) -> list[str]:
+        """A maker is known by its first word: an update turns SIEMENS into Siemens Healthineers."""
+        return text(value).casefold().split()[: 1 if key == "manufacturer" else None]
+
     known = [key for key in _PROTOCOL_TITLES if ours.get(key) is not None and theirs.get(key) is not None]
     return [
         f"{_PROTOCOL_TITLES[key]} {text(ours[key])} against {text(theirs[key])}"
         for key in known
-        if text(ours[key]).casefold() != text(theirs[key]).casefold()
+        if gist(key, ours[key]) != gist(key, theirs[key])
     ]
 
 
@@ -100,9 +106,20 @@ def _overlap_faults(channels: Mapping[str, Series]) -> Iterator[str]:
 def check_values(sample: Channels, sources: Mapping[str, Series]) -> None:
     """What aligned slices show: bone is brighter at the lower energy."""
     images = [name for name in sample if name != "zeff" and name != "rho_e"]
+    for name, values in sample.items():
+        if name != "zeff" and np.isnan(values[:, ::2, ::2]).all():
+            raise PlanmapsError(f"The {name} channel, {sources[name].name}, has no data where the scan lies.")
     for name, other in combinations(images, 2):
-        if sample[name].tobytes() == sample[other].tobytes():
+        # Water and air do read the same at all energies.
+        if sample[name].tobytes() == sample[other].tobytes() and np.nanmax(sample[name]) > 0:
             raise PlanmapsError(f"The {name} and {other} channels hold the same values: one series is given twice.")
+    for name, other in permutations(images, 2):
+        in_air_hu = sample[name][:, ::4, ::4][sample[other][:, ::4, ::4] < AIR_BELOW_HU]
+        if len(in_air_hu) >= _MIN_VOXELS and np.mean(in_air_hu > -500) > 0.9:
+            raise PlanmapsError(
+                f"{sources[name].name} ({name}) is no CT of this scan in HU: it reads about "
+                f"{np.nanmedian(in_air_hu):.0f} where the {other} channel has air. Give the right series."
+            )
     vmis = sorted((name for name in images if vmi_kev(name)), key=lambda name: vmi_kev(name) or 0)
     for low, high in [("low", "high"), *zip(vmis[:1], vmis[:0:-1], strict=False)]:
         if low in sample and high in sample:
@@ -112,7 +129,8 @@ def check_values(sample: Channels, sources: Mapping[str, Series]) -> None:
 def _check_order(low: str, high: str, sample: Channels, sources: Mapping[str, Series]) -> None:
     mean_hu = (sample[low][:, ::2, ::2] + sample[high][:, ::2, ::2]) / 2
     bone = (mean_hu > _BONE_HU[0]) & (mean_hu < _BONE_HU[1])
-    if np.count_nonzero(bone) < _MIN_BONE_VOXELS:
+    if np.count_nonzero(bone) < _MIN_VOXELS:
+        _check_order_without_bone(low, high, sample, mean_hu)
         return
     low_hu, high_hu = (float(sample[name][:, ::2, ::2][bone].mean()) for name in (low, high))
     found = f"bone reads {low_hu:.0f} HU in {sources[low].name} ({low}) and {high_hu:.0f} HU in {sources[high].name}"
@@ -120,3 +138,17 @@ def _check_order(low: str, high: str, sample: Channels, sources: Mapping[str, Se
         raise PlanmapsError(f"The channels are exchanged: {found}. It must be brighter at the lower energy.")
     if low == "low" and low_hu < 1.01 * high_hu:
         raise PlanmapsError(f"The channels have the same energy, as if one series were given twice: {found}.")
+
+
+def _check_order_without_bone(low: str, high: str, sample: Channels, mean_hu: np.ndarray) -> None:
+    """A pixel is chosen by its neighbours, so that its own noise has no say."""
+    difference_hu = (sample[low] - sample[high])[:, ::2, ::2][:, 1:-1, 1:-1]
+    around_hu = np.array([mean_hu[:, :-2, 1:-1], mean_hu[:, 2:, 1:-1], mean_hu[:, 1:-1, :-2], mean_hu[:, 1:-1, 2:]])
+    for title, (least_hu, most_hu, limit_hu) in _OTHER_WITNESSES.items():
+        found_hu = difference_hu[((around_hu > least_hu) & (around_hu < most_hu)).all(axis=0)]
+        if len(found_hu) >= _MIN_VOXELS and np.mean(found_hu / limit_hu > 1) > 0.75:
+            raise PlanmapsError(
+                f"The channels are exchanged: {title} reads {abs(np.nanmedian(found_hu)):.0f} HU "
+                f"{'more' if limit_hu > 0 else 'less'} in {low} than in {high}. "
+                "At the lower energy, bone must be brighter and fat darker."
+            )

@@ -21,6 +21,7 @@ _POSITION = ("x_mm", "y_mm", "z_mm")
 _SIZE = ("roi_radius_mm", "roi_half_length_mm")
 _AXIS = ("axis_x", "axis_y", "axis_z")
 _MAX_RSP_DISCREPANCY = 0.2
+_MAX_MM = 1e5
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Insert:
     def __post_init__(self) -> None:
         if self.roi_radius_mm <= 0 or self.roi_half_length_mm < 0 or not any(self.axis):
             raise PlanmapsError(f"{self.name}: the region needs a positive radius, a length and an axis.")
+        if max(self.roi_radius_mm, self.roi_half_length_mm, *map(abs, self.centre_mm)) > _MAX_MM:
+            raise PlanmapsError(f"{self.name}: the region's position or size is over {_MAX_MM:g} mm. Check the row.")
         computed = Protons().rsp(self.material)
         if self.rsp_measured is not None and not abs(self.rsp_measured / computed - 1) <= _MAX_RSP_DISCREPANCY:
             raise PlanmapsError(
@@ -113,7 +116,7 @@ def same_material(one: Insert, other: Insert) -> bool:
     """Two such inserts leave a fit together, or one would give the other away."""
     a, b = one.material, other.material
     alike = abs(a.density_g_cm3 - b.density_g_cm3) < 1e-4 and abs(a.zeff() - b.zeff()) < 1e-3
-    return alike or one.name.casefold() == other.name.casefold()
+    return alike or (one.name.casefold() == other.name.casefold() and abs(a.density_g_cm3 - b.density_g_cm3) < 0.05)
 
 
 def named(inserts: Sequence[Insert], names: Iterable[str]) -> list[Insert]:

@@ -144,6 +144,8 @@ class _Mapper:
             for k, wrong_size in enumerate(self.sizes.is_outside(diameters_mm, is_cut_off(high))):
                 excuse_partial_volume(flags[k], self.scan, self.pair, start + k)
                 if wrong_size:
+                    if diameters_mm[k] < self.sizes.limits_mm[0]:  # bone reads like iodine in a beam hardened less
+                        flags[k] &= ~np.uint16(Flag.CONTRAST)
                     flags[k] |= solid[k] * np.uint16(Flag.BODY_SIZE)
         else:
             flags = np.zeros(solid.shape, np.uint16)

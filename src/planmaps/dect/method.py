@@ -62,7 +62,7 @@ class DectMethod(Method, Protons, ABC):
             step = within(progress, i / len(sizes), (i + 1) / len(sizes))
             calibration, notes = validation.usable(whole.without(held), self.min_materials)
             estimator = self.train(calibration, within(step, 0.0, 0.6))
-            left_out = calibration.distinct()
+            left_out = validation.testable(calibration)
             folds = [calibration.without([insert]) for insert in left_out]
             estimators = self.train_folds(folds, within(step, 0.6, 1.0))
             for insert, fold, fold_estimator in zip(left_out, folds, estimators, strict=bool(estimators)):

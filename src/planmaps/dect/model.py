@@ -105,7 +105,9 @@ class DectModel:
             estimator = method.estimator(tuple(manifest["channel_order"]), arrays)
             spectral = SpectralModel(size["spectral"]) if size["spectral"] else None
             sizes.append(SizeFit(estimator, spectral, size["diameter_mm"], size["inserts"], size["details"]))
-        return cls(method, manifest["channels"], tuple(sizes), manifest["validation"], manifest["warnings"])
+        model = cls(method, manifest["channels"], tuple(sizes), manifest["validation"], manifest["warnings"])
+        str(model)  # reads every part of the manifest, so that a damaged one fails here
+        return model
 
     def __str__(self) -> str:
         return describe(self.stored().manifest)

@@ -34,7 +34,8 @@ class Disc:
     means: dict[str, float]
 
 
-def cross_section(scan: DectScan) -> CrossSection:
+def cross_section(scan: DectScan, upright: bool = False) -> CrossSection:
+    """`upright` takes the rods to stand on the slices, in place of finding their direction."""
     names = sorted(
         (name for name in scan.channels if name != "zeff"), key=lambda name: (name != "high", name != "rho_e")
     )
@@ -48,7 +49,7 @@ def cross_section(scan: DectScan) -> CrossSection:
     coarse = sitk.BinShrink(images[names[0]], factors)
     grid, hu = Grid.of(coarse), as_hu(names[0], sitk.GetArrayFromImage(coarse))
     inside = _interior(hu, grid)
-    frame = _frame(hu, inside, grid)
+    frame = _frame(hu, inside, grid, upright)
     points_mm = grid.points_mm(np.argwhere(inside)[:, ::-1]) @ frame
     middle_mm, half_length_mm = _middle(points_mm[:, 2], hu[inside] > _BONE_HU)
 
@@ -80,26 +81,32 @@ def _interior(hu: np.ndarray, grid: Grid) -> np.ndarray:
     return inside
 
 
-def _frame(hu: np.ndarray, inside: np.ndarray, grid: Grid) -> np.ndarray:
+def _frame(hu: np.ndarray, inside: np.ndarray, grid: Grid, upright: bool) -> np.ndarray:
     """Columns: two directions across the rods, and the one along them, in which the phantom changes least."""
     from scipy import ndimage
 
     direction = np.reshape(grid.direction, (3, 3))
     axis = direction[:, 2]
-    if grid.size[2] >= 3:
+    if grid.size[2] >= 3 and not upright:
         spacing_mm = np.array(grid.spacing_mm[::-1])
         smooth = ndimage.gaussian_filter(np.clip(hu, AIR_HU, 1000), [0, *(0.6 * spacing_mm.max() / spacing_mm[1:])])
         slopes = np.array([slope[inside] for slope in np.gradient(smooth, *spacing_mm)[::-1]], float)
-        weights = np.ones(slopes.shape[1])
-        for _ in range(5):  # the ends of the rods are edges too; they lose their say
-            axis = np.linalg.eigh((slopes * weights) @ slopes.T)[1][:, 0]
-            weights = 1 / (1 + (axis @ slopes / (0.2 * np.linalg.norm(slopes, axis=0) + 1e-6)) ** 2) ** 2
-        axis = direction @ axis
+        starts = np.linalg.eigh(slopes @ slopes.T)[1].T
+        axis = direction @ max((_along_edges(slopes, start) for start in starts), key=lambda found: found[0])[1]
     axis = axis * np.sign(axis[np.abs(axis).argmax()])
     across = np.eye(3)[0 if abs(axis[0]) < 0.9 else 1]
     across = across - (across @ axis) * axis
     across /= np.linalg.norm(across)
     return np.stack([across, np.cross(axis, across), axis], axis=1)
+
+
+def _along_edges(slopes: np.ndarray, axis: np.ndarray) -> tuple[float, np.ndarray]:
+    """The direction near `axis` along which most edges run, after how much edge does. The rods' ends lose their say."""
+    heights = np.linalg.norm(slopes, axis=0)
+    for _ in range(5):
+        weights = 1 / (1 + (axis @ slopes / (0.2 * heights + 1e-6)) ** 2) ** 2
+        axis = np.linalg.eigh((slopes * weights) @ slopes.T)[1][:, 0]
+    return float(weights @ heights), axis
 
 
 def _middle(along_mm: np.ndarray, is_bone: np.ndarray) -> tuple[float, float]:

@@ -13,8 +13,8 @@ from planmaps.physics.materials import Material
 if TYPE_CHECKING:
     from planmaps.dect.model import DectModel
 
-_WARN_ABOVE = {Flag.METAL: 0.0, Flag.CONTRAST: 0.001, Flag.MOTION: 0.002, Flag.MISSING_ZEFF: 1.0}
-"""The share of the body; 1 % for the other flags. Zeff is missing in every lung."""
+_WARN_ABOVE = {Flag.METAL: 0, Flag.CONTRAST: 0.001, Flag.MOTION: 0.002, Flag.BODY_SIZE: 0.05, Flag.MISSING_ZEFF: 0.8}
+"""The share of the body; 1 % for the other flags. Every head has a small vertex, and every lung lacks Zeff."""
 
 
 def provenance(

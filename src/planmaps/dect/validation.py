@@ -9,6 +9,7 @@ import numpy as np
 from planmaps.dect.calibration import Calibration
 from planmaps.dect.channels import as_hu
 from planmaps.dect.estimator import Estimator
+from planmaps.dect.inserts import Insert
 from planmaps.dect.spectral import SpectralModel
 from planmaps.errors import PlanmapsError
 from planmaps.evaluate.hlut import Hlut
@@ -17,7 +18,7 @@ from planmaps.physics.stopping import Protons
 
 Rows = Sequence[Mapping[str, Any]]
 SATURATED_HU = 3071.0
-_MAX_TISSUE_ZEFF, _MAX_TISSUE_DENSITY_G_CM3 = 16.0, 2.5
+_MAX_TISSUE_ZEFF, _TISSUE_DENSITY_G_CM3 = 16.0, (0.05, 2.5)
 _TISSUE_VARIATION = 0.004
 """Relative. People's I-values differ from the reference tissues' by about 4 %, which no X-ray image shows."""
 
@@ -31,11 +32,11 @@ def tissue_class(material: Material) -> str:
 
 
 def usable(calibration: Calibration, min_materials: int) -> tuple[Calibration, list[str]]:
-    """Leave out metal, and refuse inserts that can't support a fit or don't read as what they are said to be."""
+    """Leave out metal and air, and refuse inserts that can't support a fit or don't read as their material."""
     pair = calibration.pair
     keep = [
         material.zeff() <= _MAX_TISSUE_ZEFF
-        and material.density_g_cm3 <= _MAX_TISSUE_DENSITY_G_CM3
+        and _TISSUE_DENSITY_G_CM3[0] <= material.density_g_cm3 <= _TISSUE_DENSITY_G_CM3[1]
         and not any(np.median(voxels[name]) == SATURATED_HU for name in pair.names)
         for material, voxels in zip(calibration.materials, calibration.voxels, strict=True)
     ]
@@ -48,8 +49,10 @@ def usable(calibration: Calibration, min_materials: int) -> tuple[Calibration, l
     distinct = calibration.distinct()
     if len(distinct) < min_materials:
         raise PlanmapsError(f"Too few inserts: a fit needs {min_materials} materials, and has {len(distinct)}.")
-    if sum(tissue_class(insert.material) == "bone" for insert in distinct) < 2:
-        raise PlanmapsError("Too few inserts: a fit needs two kinds of bone, so that one can be left out to test it.")
+    if not _bones(calibration):
+        raise PlanmapsError("Too few inserts: a fit needs bone, which shows how the two energies differ.")
+    if len(_bones(calibration)) == 1:
+        notes.append(f"{_bones(calibration)[0].name} is the only bone in the fit, so it can't be left out to test it.")
     read_hu = as_hu(pair.high, calibration.means[pair.high])
     expected_hu = as_hu(pair.high, SpectralModel.fit(calibration).channels_of(calibration.materials)[pair.high])
     misfit = np.abs(read_hu - expected_hu) / (80 + 0.12 * np.abs(expected_hu))
@@ -59,7 +62,26 @@ def usable(calibration: Calibration, min_materials: int) -> tuple[Calibration, l
             f"{calibration.inserts[worst].name} reads {read_hu[worst]:.0f} HU in the {pair.high} channel, where its "
             f"density and composition give about {expected_hu[worst]:.0f}. Check the inserts' names and positions."
         )
-    return calibration, notes
+    return calibration, notes + _uneven(calibration)
+
+
+def _bones(calibration: Calibration) -> list[Insert]:
+    return [insert for insert in calibration.distinct() if tissue_class(insert.material) == "bone"]
+
+
+def testable(calibration: Calibration) -> list[Insert]:
+    """One insert of each material that a fit can do without."""
+    return [insert for insert in calibration.distinct() if [insert] != _bones(calibration)]
+
+
+def _uneven(calibration: Calibration) -> list[str]:
+    high = calibration.pair.high
+    sds_hu = np.array([as_hu(high, voxels[high]).std() for voxels in calibration.voxels])
+    return [
+        f"The region of {insert.name} is uneven (SD {sd_hu:.0f} HU). Check that it lies within the insert."
+        for insert, sd_hu in zip(calibration.inserts, sds_hu, strict=True)
+        if sd_hu > 30 + 3 * sds_hu.min()
+    ]
 
 
 def score(

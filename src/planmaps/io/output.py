@@ -2,8 +2,10 @@
 
 import errno
 import os
+import platform
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -38,8 +40,8 @@ def refuse_full_disk(near: PathText, needed_bytes: int) -> None:
 def new_file(path: PathText, overwrite: bool = False) -> Iterator[Path]:
     """Yield a path to write to; it becomes `path` if the block ends well."""
     target = Path(path)
-    if target.is_dir():
-        raise PlanmapsError(f"{target} is a folder; give the name of a file.")
+    if target.is_dir() or str(path).endswith(("/", os.sep)):
+        raise PlanmapsError(f"{path} is a folder; give the name of a file.")
     refuse_existing([target], overwrite)
     with _staging(target, target.parent) as stage:
         yield stage / target.name
@@ -102,8 +104,12 @@ def _marks_the_end(file: Path) -> bool:
 
 @contextmanager
 def _staging(target: Path, near: Path) -> Iterator[Path]:
-    """A hidden folder on the file system of `near`, gone afterwards."""
-    stage = _nearest_folder(near) / f"{STAGE_PREFIX}{uuid.uuid4().hex[:12]}"
+    """A hidden folder on the file system of `near`, gone afterwards, as are those that killed processes left there."""
+    folder, host = _nearest_folder(near), f"{STAGE_PREFIX}{zlib.crc32(platform.node().encode()):08x}"
+    for earlier in folder.glob(f"{host}-*-*"):
+        if _has_ended(earlier.name.split("-")[2]):
+            shutil.rmtree(earlier, ignore_errors=True)
+    stage = folder / f"{host}-{os.getpid()}-{uuid.uuid4().hex[:12]}"
     try:
         stage.mkdir()
         yield stage
@@ -113,6 +119,16 @@ def _staging(target: Path, near: Path) -> Iterator[Path]:
         raise PlanmapsError(f"{target} can't be written: {error.strerror}. Nothing was changed.") from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def _has_ended(pid: str) -> bool:
+    if os.name != "posix" or not pid.isdecimal():  # on Windows, os.kill would end it
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _nearest_folder(path: Path) -> Path:

@@ -9,6 +9,7 @@ from planmaps.io.roles import USER_EVIDENCE
 from planmaps.io.series import PADDING_HU, PADDING_VALUE, Series
 
 _WATER_ELECTRONS_1E23_PER_ML = 3.343
+_BEYOND_ANY_CT = 1e6
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,22 @@ def in_units(series: Series, role: str | None, stated: Scale | None = None) -> S
     if role in ("rho_e", "zeff"):
         return _scaled(series, role, stated)
     if role in ("ct", "low", "high", "vmi") and series.acquisition.role_evidence != USER_EVIDENCE:
-        _refuse_stored_values(series)
+        _refuse_other_units(series)
     return series
 
 
 def finite(series: Series, role: str | None) -> Series:
-    """NaN and infinity, with which some tools mask a volume, become padding; in an MR, background."""
+    """NaN and infinity, with which some tools mask a volume, become padding; in an MR, background.
+
+    In a CT or a dual-energy channel, so does the largest float, or anything else that no scanner measures.
+    """
+    largest = np.inf if role in (None, "mr") else _BEYOND_ANY_CT
 
     def read(start: int, stop: int) -> np.ndarray:
         slab = series.read(start, stop)
-        if slab.dtype.kind != "f" or (good := np.isfinite(slab)).all():
+        if slab.dtype.kind != "f" or -largest < slab.min(initial=0) <= slab.max(initial=0) < largest:
             return slab
+        good = np.abs(slab) < largest
         if role is None:
             index = start + int(np.argmin(good.all(axis=(1, 2))))
             raise PlanmapsError(f"{series.name} holds NaN or infinite values, first in slice {index}. Replace them.")
@@ -61,7 +67,13 @@ def _scaled(series: Series, role: str, stated: Scale | None) -> Series:
     values = values[values >= PADDING_HU]
     units, fits = (RHO_E_UNITS, _fits_rho_e) if role == "rho_e" else (_ZEFF_UNITS, _fits_zeff)
     title, notes = "Electron density" if role == "rho_e" else "Zeff", series.notes
-    inferred = next(((unit, scale) for unit, scale in units.items() if fits(scale(values), True)), None)
+    fitting = [(unit, scale) for unit, scale in units.items() if fits(scale(values), True)]
+    if stated is None and sum(not scale.intercept for _, scale in fitting) > 1:  # lung x 3.34 reads like water
+        raise PlanmapsError(
+            f"{series.name} states no unit, and could be stored {' or '.join(unit for unit, _ in fitting)}. "
+            "Give it with its DICOM header, or show more of the body."
+        )
+    inferred = next(iter(fitting), None)
     scale = stated or Scale()
     if inferred and not fits(scale(values), True) and inferred[1] != scale:
         _refuse_plain_ct(series, inferred[1], values)
@@ -101,6 +113,8 @@ def _fits_rho_e(values: np.ndarray, surely: bool) -> bool:
 
 def _fits_zeff(values: np.ndarray, surely: bool) -> bool:
     known = values[values > 0.5]
+    if not surely and not values.any():
+        return True  # missing throughout, as in a piece of lung
     if not known.size or np.mean(values < -5) > 0.3:
         return False
     lowest, highest = (5.5, 9.0) if surely else (4.5, 20.0)
@@ -120,9 +134,14 @@ def _refuse_plain_ct(series: Series, scale: Scale, values: np.ndarray) -> None:
         )
 
 
-def _refuse_stored_values(series: Series) -> None:
-    """Converters that drop the rescale leave air near 0 and water near 1000."""
+def _refuse_other_units(series: Series) -> None:
+    """Converters that drop the rescale leave air near 0 and water near 1000. Maps and labels have a narrow range."""
     values = _sample(series, 1)
+    if _is_narrow(values) and _is_narrow(values := _sample(series, 7)):
+        raise PlanmapsError(
+            f"{series.name} is not in HU: its values run from {values.min():.3g} to {values.max():.3g}, like those "
+            "of a density, Zeff or label map. Give the CT or, if these are HU, write #ct after its path."
+        )
     bright = values[values > 500]
     if bright.size <= 0.05 * values.size or values.min() < 0:
         return
@@ -132,6 +151,10 @@ def _refuse_stored_values(series: Series) -> None:
             f"tissue {np.median(bright):.0f}, as if the rescale intercept had been lost. Export it again or, if "
             "these are HU, write #ct after its path."
         )
+
+
+def _is_narrow(values: np.ndarray) -> bool:
+    return bool(values.size and values.min() > -1.2 and values.max() < 25 and np.ptp(values) > 0.5)
 
 
 def _sample(series: Series, slices: int) -> np.ndarray:

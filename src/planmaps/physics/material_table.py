@@ -4,6 +4,8 @@ from planmaps.errors import PlanmapsError
 from planmaps.io.tables import TableRow
 from planmaps.physics.materials import Material, built_in_material
 
+_TOTALS = ("w_sum", "w_total")
+
 
 def material_from_row(row: TableRow) -> Material:
     """From `name`, `density_g_cm3` and `w_H`, `w_C`, ...
@@ -11,7 +13,8 @@ def material_from_row(row: TableRow) -> Material:
     A row without a composition takes that of the built-in material in its `material` or `name` column.
     """
     name, density_g_cm3 = row.text("name") or row.text("material"), row.optional_number("density_g_cm3")
-    fractions = {key[2:].capitalize(): row.number(key) for key in row.cells if key.startswith("w_") and row.text(key)}
+    columns = [key for key in row.cells if key.startswith("w_") and key not in _TOTALS]
+    fractions = {key[2:].capitalize(): row.number(key) for key in columns if row.text(key)}
     try:
         if not name:
             raise PlanmapsError("the name is empty.")
