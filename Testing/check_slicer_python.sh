@@ -12,4 +12,4 @@ $venv/bin/python -c 'import sys; assert sys.version_info[:2] == (3, 12), sys.ver
 $venv/bin/pip install --quiet -r Testing/slicer-bundled.txt -e . \
     pytest pytest-xdist hypothesis PySide6-Essentials slicer-core==5.12.4.0
 $venv/bin/pip uninstall --quiet --yes matplotlib  # VTK's wheel brings it along; Slicer has none
-exec $venv/bin/python -m pytest -m "not torch" "$@"
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 exec $venv/bin/python -m pytest -m "not torch" -n auto --maxprocesses 4 --dist loadfile "$@"

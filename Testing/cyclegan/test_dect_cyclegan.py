@@ -18,7 +18,7 @@ QUICK = {"steps": 1, "batch": 1}
 
 @pytest.fixture(scope="module")
 def model():
-    return CycleGAN(steps=60, batch=2, learning_rate=0.01).fit(calibration())
+    return CycleGAN(steps=150, batch=2).fit(calibration())
 
 
 def muscle(model, shape):

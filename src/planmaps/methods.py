@@ -129,5 +129,5 @@ def load_model(path: str | PathLike[str], job: str | None = None) -> Any:
         if job not in (None, found):
             raise PlanmapsError(f"{path} is a model for `planmaps {found}`, not for `planmaps {job}`.")
         return method(found, stored.manifest["method"], **stored.manifest["settings"]).restore(stored)
-    except (KeyError, TypeError) as error:
-        raise PlanmapsError(f"The model {path} is incomplete ({error}). Restore it, or fit it again.") from error
+    except (LookupError, TypeError, AttributeError) as error:
+        raise PlanmapsError(f"The model {path} is damaged ({error}). Restore it, or fit it again.") from error

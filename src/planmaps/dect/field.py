@@ -68,4 +68,4 @@ def _cut_radius_mm(name: str, series: Series, other_name: str, other: Series) ->
     ours = as_hu(name, slices) > _TISSUE_HU
     lost = np.count_nonzero(theirs[:, beyond])
     moved = np.count_nonzero(ours & ~theirs)  # a body that only moved gains on one side what it loses on the other
-    return radius_mm - 2 * pixel_mm if lost > 2 * moved else None
+    return radius_mm - 2 * pixel_mm if lost > 2 * moved and not theirs.all() else None

@@ -6,6 +6,7 @@ proportion to the doubt in the atlases: hardly at all where many match well, ful
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -91,7 +92,7 @@ class Correction:
         """Many CTs stop short of the vertex. There, the layers of the vault go on at the same depth under the skin."""
         grid, mask = self.patient.grid, self.patient.mask
         axes = np.ogrid[tuple(slice(n) for n in grid.shape)]
-        height_mm = sum(
+        height_mm: Any = sum(
             (along * step_mm).astype(np.float32) for along, step_mm in zip(axes, grid.axes_mm[2, ::-1], strict=True)
         )
         below_top_mm = height_mm[mask].max() - height_mm

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     mask = Raster(patient.mask, patient.grid).coarse(2.5)
     deep = Raster(grown(mask.voxels > 0.5, mask.grid, -20), mask.grid).on(patient.grid).voxels > 0.5
     # Fat, marrow and muscle are as bright as a sequence makes them, so near the skin only darkness is compared.
-    ceilings = {True: np.where(deep, np.float32(1.5), np.float32(0.7)), False: np.float32(0.6)}
+    ceilings: dict[bool, Any] = {True: np.where(deep, np.float32(1.5), np.float32(0.7)), False: np.float32(0.6)}
 
     def smooth(signal: np.ndarray, alike: bool) -> np.ndarray:
         return blurred(regridded(np.minimum(signal, ceilings[alike]), patient.grid, mask.grid), mask.grid, 2.0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def tuning_errors(atlases: Sequence[Atlas], kernel: Kernel, progress: Progress) 
     """The RMSD of PRGP on left-out atlases for each setting, at a sample of the voxels where settings matter."""
     if len(atlases) < 3:
         raise PlanmapsError(f"Tuning by leave-one-out needs at least 3 atlases; the library has {len(atlases)}.")
-    settings = [dict(zip(_SEARCH, values, strict=True)) for values in product(*_SEARCH.values())]
+    settings: list[dict[str, Any]] = [dict(zip(_SEARCH, values, strict=True)) for values in product(*_SEARCH.values())]
     squares: dict[Kernel, list[float]] = {replace(kernel, **setting): [] for setting in settings}
     targets = atlases[:_MOST_TARGETS]
     for done, target in enumerate(targets):

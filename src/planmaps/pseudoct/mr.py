@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -94,13 +95,13 @@ class HeadMR:
     @cached_property
     def cut_sides(self) -> dict[str, tuple[int | slice, ...]]:
         """The faces of the image that cut the head, apart from the neck, by the side of the head."""
-        sides = {}
+        sides: dict[str, Any] = {}
         for axis, column in enumerate(np.reshape(self.grid.direction, (3, 3)).T):
             pixel_cm2 = np.prod(self.grid.spacing_mm) / self.grid.spacing_mm[axis] / 100
             along = int(np.abs(column).argmax())
             names = [("right", "left"), ("front", "back"), ("", "top")][along][:: 1 if column[along] > 0 else -1]
             for name, end in zip(names, (0, -1), strict=True):
-                face = (*[slice(None)] * (2 - axis), end)
+                face: Any = (*[slice(None)] * (2 - axis), end)
                 if name and self.mask[face].sum() * pixel_cm2 > _CUT_CM2:
                     sides[name] = face
         return sides
