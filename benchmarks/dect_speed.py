@@ -3,14 +3,12 @@
 import shutil
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from harness import planmaps, print_table, run
+from interface_inputs import write_repeated
 
 import planmaps as engine
-from planmaps.io.volumes import write_series
 from planmaps.simulate.people import patient
 from planmaps.simulate.phantoms import phantom
 from planmaps.simulate.scanner import Scanner, simulate_scan
@@ -27,16 +25,6 @@ sitk.WriteImage(low, f"{folder}/out/flags.nrrd")
 """
 
 
-def write_scan(channels, slices, folder):
-    """The simulated slices, back and forth until there are enough."""
-    for name, series in channels.items():
-        count = series.grid.size[2]
-        voxels, order = series.read(0, count), np.resize(np.r_[0:count, count - 1 : -1 : -1], slices)
-        grid = replace(series.grid, size=(*series.grid.size[:2], slices))
-        longer = replace(series, grid=grid, read=lambda start, stop, v=voxels, o=order: v[o[start:stop]])
-        write_series(longer, folder / f"{name}.nrrd", overwrite=True)
-
-
 def main(sizes):
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -48,7 +36,8 @@ def main(sizes):
         channels = simulate_scan(patient("pelvis", seed=5, spacing_mm=(0.98, 0.98, 1), size=(512, 512, 16)), Scanner())
         inputs = ("--low", folder / "low.nrrd", "--high", folder / "high.nrrd")
         for slices in sizes:
-            write_scan(channels, slices, folder)
+            for name, series in channels.items():
+                write_repeated(series, slices, folder / f"{name}.nrrd")
             runs = {}
             for name in ("plain", "saito", "tissue"):
                 (folder / "out").mkdir()
