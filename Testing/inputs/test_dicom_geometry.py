@@ -68,6 +68,7 @@ def test_resampling_never_mixes_padding_with_tissue(tmp_path, column):
         ([10], "6 mm between z = 12 and 18"),
         ([4, 5], "9 mm between z = -6 and 3"),
         ([3, 5, 7], "6 mm between z = -9 and -3"),
+        ([3, 4, 6, 7, 8], "9 mm between z = -9 and 0"),
     ],
 )
 def test_missing_slices_are_refused_with_the_place_and_size_of_the_gap(tmp_path, gone, gap):

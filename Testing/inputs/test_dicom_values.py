@@ -142,6 +142,20 @@ def test_a_ct_whose_intercept_was_lost_is_refused_unless_the_user_insists(tmp_pa
     assert voxels(open_series(f"{tmp_path}#ct", "ct")).min() == 24
 
 
+def test_a_multi_frame_image_that_places_too_few_of_its_frames_is_refused(tmp_path):
+    whole = enhanced(slices(clean()))
+    del whole.PerFrameFunctionalGroupsSequence[-1]
+    with pytest.raises(PlanmapsError, match="claims 12 frames and gives a position for 11"):
+        open_series(save([whole], tmp_path))
+
+
+def test_an_end_slice_left_empty_by_a_copy_is_reported_but_other_empty_files_are_not(tmp_path):
+    (save(slices(clean())[:-1], tmp_path) / "done").touch()
+    assert not open_series(tmp_path).notes
+    (tmp_path / "IM0011").touch()
+    assert "1 DICOM file(s) in the folder are too damaged" in open_series(tmp_path).notes[0]
+
+
 def test_lossy_compression_is_noted(tmp_path):
     assert "lossy" in open_series(write_dicom(tmp_path, clean(), LossyImageCompression="01")).notes[0]
 
@@ -151,13 +165,16 @@ def test_lossy_compression_is_noted(tmp_path):
     [
         (lambda dataset: dataset.update({"RescaleSlope": 0}), "RescaleSlope '0"),
         (lambda dataset: dataset.pop("RescaleIntercept"), "lacks the rescale"),
+        (lambda dataset: dataset.update({"RescaleIntercept": None}), "lacks the rescale"),
+        (lambda dataset: dataset.pop("RescaleSlope"), "lacks the rescale"),
+        (lambda dataset: dataset.update({"BitsStored": 12}), "BitsStored 12 and HighBit 15"),
         (lambda dataset: dataset.pop("ImagePositionPatient"), "no valid position"),
         (lambda dataset: dataset.pop("PixelData"), "truncated"),
         (lambda dataset: dataset.update({"PixelData": dataset.PixelData[:-128]}), "damaged"),
     ],
 )
 def test_one_bad_slice_is_named(tmp_path, spoil, cause):
-    *good, bad = slices(clean())
+    *good, bad = slices(clean(), slope=0.5)
     spoil(bad)
     bad.save_as(save(good, tmp_path) / "bad", enforce_file_format=True)
     with pytest.raises(PlanmapsError, match=f"bad .*{cause}"):

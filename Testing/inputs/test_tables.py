@@ -18,6 +18,8 @@ FORMS = {
     "titles and notes": 'Batch 7,,\n\n name , Density [g/cm^3], w H\n"Bone, inner", 1.145, 0.0667\n'
     ",,\n# left\nLunge ü,0.3,0.08\n\nFrom the certificate\n",
     "units and total": "name;density_g_cm3;w_H\n;g/cm³;-\nBone, inner;1.145 g/cm3;.0667\nLunge\xa0ü;.3;.08\nTotal;1;1",
+    "from column B": ";name;density_g_cm3;w_H\n;Bone, inner;1.145;.0667\n;Lunge ü;.3;.08\n;Total;1;1",
+    "invisible marks": "name;density_g_cm3;w_H\nBone, inner\0;1.145\u200b;.0667\n\ufeffLunge ü;.3;.08",
     "quoted commas": 'name,density_g_cm3,w_H\n"Bone, inner","1,145","0,0667"\nLunge ü,"0,3","0,08"\n',
 }
 

@@ -126,6 +126,27 @@ def test_a_nifti_without_orientation_says_so(tmp_path):
     assert "no orientation" in open_series(nifti(tmp_path, (CODES, "<2h", 0, 0))).notes[0]
 
 
+def test_a_nrrd_or_metaimage_without_orientation_says_so(tmp_path):
+    unnamed = nrrd(tmp_path, ("space: left-posterior-superior", "space dimension: 3"))
+    sitk.WriteImage(clean(), bare := tmp_path / "scan.mha")
+    bare.write_bytes(bare.read_bytes().replace(b"TransformMatrix = 1 0 0 0 1 0 0 0 1\n", b""))
+    for series in map(open_series, (unnamed, bare)):
+        assert_same(series)
+        assert "no orientation" in series.notes[0]
+
+
+def test_a_nifti_whose_unused_fourth_axis_has_the_size_zero(tmp_path):
+    assert_same(open_series(nifti(tmp_path, (40, "<5h", 4, *GRID.size, 0))))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_header_that_claims_too_few_voxels_is_refused_not_read_askew(tmp_path, compressed):
+    sitk.WriteImage(clean(), path := tmp_path / "scan.mhd", compressed)
+    path.write_text(path.read_text().replace("64 60 12", "63 60 12"))
+    with pytest.raises(PlanmapsError, match="more than the 63 x 60 x 12 voxels"):
+        voxels(open_series(path))
+
+
 def test_a_gzip_file_of_several_streams(tmp_path):
     content = nifti(tmp_path).read_bytes()
     (tmp_path / "scan.nii.gz").write_bytes(gzip.compress(content[:5000]) + gzip.compress(content[5000:]))

@@ -3,6 +3,7 @@
 import io
 import mmap
 import os
+import re
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,6 +27,7 @@ from planmaps.io.folders import files_below, is_dicom
 from planmaps.io.limits import MAX_DEFLATED_DICOM_BYTES
 
 PIXEL_DATA = 0x7FE00010
+UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_TAGS = {0x7FE00008, 0x7FE00009, PIXEL_DATA}
 _CHARACTER_SET = 0x00080005
 _MAX_ELEMENTS = 20_000  # a run of zeros parses as empty elements without end
@@ -115,7 +117,7 @@ class Header:
         if not isinstance(element, RawDataElement) or not element.length:
             return element.value
         try:
-            with _lenient():
+            with lenient():
                 charset = self.text("SpecificCharacterSet") if element.tag != _CHARACTER_SET else ""
                 return convert_raw_data_element(element, encoding=convert_encodings(charset.split("\\"))).value
         except Exception:  # pydicom has no one error for a damaged value
@@ -149,7 +151,7 @@ class DicomFile:
         return items - 1 if item[:4] == _SEQUENCE_END else 0
 
     def dataset(self, pixels: bool = False) -> pydicom.Dataset:
-        with _lenient():
+        with lenient():
             return pydicom.dcmread(self.path, stop_before_pixels=not pixels, force=True)
 
 
@@ -159,9 +161,17 @@ def dicom_files(path: str | os.PathLike[str]) -> list[DicomFile]:
 
 
 def read_headers(paths: Iterable[Path]) -> list[DicomFile]:
-    """Those of `paths` that are DICOM."""
-    with _lenient():
-        return [file for file in map(_read_header, paths) if file is not None]
+    """Those of `paths` that are DICOM, and the empty ones named like them, which an interrupted copy leaves."""
+    with lenient():
+        found = {path: _read_header(path) for path in paths}
+    files = [file for file in found.values() if file]
+    empty = [path for path, file in found.items() if not file and not path.stat().st_size]
+    names = {_unnumbered(file.path) for file in files if empty}
+    return files + [DicomFile(path, Header({})) for path in empty if _unnumbered(path) in names]
+
+
+def _unnumbered(path: Path) -> Path:
+    return path.with_name(re.sub(r"\d+", "0", path.name))
 
 
 def inflated_body(path: Path) -> bytes:
@@ -222,7 +232,11 @@ def _inflate(file: Any) -> bytes:
 
 
 @contextmanager
-def _lenient() -> Iterator[None]:
-    """pydicom warns of every departure from the standard; those that matter are checked here instead."""
-    with warnings.catch_warnings(action="ignore"):
+def lenient() -> Iterator[None]:
+    """pydicom warns of every departure from the standard; those that matter are checked here instead.
+
+    Its warnings also quote the values, which may identify the patient.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")
         yield

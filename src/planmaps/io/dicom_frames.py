@@ -10,11 +10,9 @@ from pydicom import uid
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.dicom_compressed import decode_frame
-from planmaps.io.dicom_files import PIXEL_DATA, DicomFile, Header, inflated_body
-from planmaps.io.limits import check_size
+from planmaps.io.dicom_files import PIXEL_DATA, UNDEFINED_LENGTH, DicomFile, Header, inflated_body
+from planmaps.io.limits import MAX_SPARE_BYTES, check_size
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF
-_SPARE_BYTES = 128
 _MAPPING, _MULTI_ENERGY_CHARACTERISTICS = 0x00409096, 0x00189364
 
 
@@ -22,12 +20,15 @@ _MAPPING, _MULTI_ENERGY_CHARACTERISTICS = 0x00409096, 0x00189364
 class Frame:
     file: DicomFile
     index: int
+    count: int
+    """How many frames the file's header describes."""
     header: Header
     """With what the functional groups of an enhanced image say of this frame at the top level."""
 
 
 def frames_of(file: DicomFile) -> list[Frame]:
-    return [Frame(file, index, header) for index, header in enumerate(frame_headers(file.header))]
+    headers = frame_headers(file.header)
+    return [Frame(file, index, len(headers), header) for index, header in enumerate(headers)]
 
 
 def frame_headers(header: Header) -> list[Header]:
@@ -56,25 +57,32 @@ class Pixels:
     def of(cls, frame: Frame, inflate: Callable[[Path], bytes] = inflated_body) -> "Pixels":
         file, header = frame.file, frame.header
         shape = (header.word("Rows") or 0, header.word("Columns") or 0)
-        count, allocated = int(header.number("NumberOfFrames") or 1), header.word("BitsAllocated") or 0
+        count, allocated = frame.count, header.word("BitsAllocated") or 0
         if file.pixel_tag is None:
             raise truncated(file.path)
         check_size(str(file.path), (*shape[::-1], count))
         kind = "f" if file.pixel_tag != PIXEL_DATA else "i" if header.word("PixelRepresentation") else "u"
         if allocated not in ((32, 64) if kind == "f" else (8, 16, 32)) or "ModalityLUTSequence" in header:
             raise PlanmapsError(f"{file.path} has {allocated}-bit or table-coded values. Export it as plain CT or MR.")
-        if count != 1 and "PerFrameFunctionalGroupsSequence" not in header:
-            raise PlanmapsError(f"{file.path} gives no position for each of its {count} frames. Export single slices.")
+        if (stated := header.number("NumberOfFrames") or 1) != count:
+            raise PlanmapsError(
+                f"{file.path} claims {stated:g} frames and gives a position for {count}. Export single slices."
+            )
         order = ">" if file.syntax == uid.ExplicitVRBigEndian else "<"
         dtype = np.dtype(f"{order}{kind}{allocated // 8}")
         bits = min(header.word("BitsStored") or allocated, allocated)
+        if bits < (header.word("HighBit") or 0) < allocated:
+            raise PlanmapsError(
+                f"{file.path} has BitsStored {bits} and HighBit {header.word('HighBit')}, so its values could lie in "
+                "either end of each word. Export it again, or correct the one that is wrong."
+            )
         frame_bytes = shape[0] * shape[1] * dtype.itemsize
         load: Callable[[np.ndarray], None]
-        if file.pixel_bytes == _UNDEFINED_LENGTH:
+        if file.pixel_bytes == UNDEFINED_LENGTH:
             if file.fragments < count:  # a decoder would make up what a cut stream lacks
                 raise truncated(file.path)
             load = partial(decode_frame, file.path, file.pixel_offset, frame.index, count, file.syntax, bits)
-        elif not 0 <= file.pixel_bytes - count * frame_bytes <= _SPARE_BYTES or frame.index >= count:
+        elif not 0 <= file.pixel_bytes - count * frame_bytes <= MAX_SPARE_BYTES:
             raise PlanmapsError(
                 f"{file.path} is damaged: its pixel data is not that of {shape[1]} x {shape[0]} x {count} voxels. "
                 "Export it again."

@@ -60,9 +60,11 @@ def value_reader(frames: Sequence[Frame], padded: bool) -> tuple[Read, tuple[str
         for frame in frames
     ]
     notes: tuple[str, ...] = ()
-    if len({"RescaleIntercept" in frame.header for frame in frames}) > 1 and padded:
-        bare = next(frame for frame in frames if "RescaleIntercept" not in frame.header)
-        raise PlanmapsError(f"{bare.file.path} lacks the rescale that the other slices have. Export the series again.")
+    keywords = ["RescaleIntercept"] + ["RescaleSlope"] * any(one.slope != 1 for one in slices)
+    for keyword in keywords if padded else ():
+        bare = [frame.file.path for frame in frames if not frame.header.text(keyword)]
+        if 0 < len(bare) < len(frames):
+            raise PlanmapsError(f"{bare[0]} lacks the rescale that the other slices have. Export the series again.")
     if padded and _is_really_signed(slices[len(slices) // 2]):
         slices = [replace(one, pixels=replace(one.pixels, dtype=np.dtype("<i2"))) for one in slices]
         notes += ("The header calls the values unsigned, but those around the object are negative; read as signed.",)

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
-from planmaps.io.limits import check_size
+from planmaps.io.limits import MAX_SPARE_BYTES, check_size, check_spacing
 from planmaps.io.resample import between_slices
 from planmaps.io.rt_objects import only_one, rt_dataset, rt_files
 from planmaps.io.series import Series
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 GY, GY_RBE, RELATIVE = "Gy", "Gy(RBE)", "relative units"
 _SAME_MM = 0.02
 _MAX_SLICES = 4096
+_PARTS_OF_A_PLAN = {
+    "BEAM": "one beam",
+    "BEAM_SESSION": "one beam in one session",
+    "FRACTION_SESSION": "one session",
+    "CONTROL_POINT": "one control point",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +71,13 @@ def _from_series(series: Series) -> Dose:
     values = series.slab(0, series.grid.size[2])
     if series.quantity not in (None, "dose"):
         raise PlanmapsError(f"{series.name} is a map of {series.quantity}, not a dose.")
-    if values.min() < -0.1 * max(values.max(), 0):  # film and detectors read a little below zero
-        raise PlanmapsError(f"{series.name} has values down to {values.min():g}, so it is not a dose.")
+    _refuse_negative(values, series.name)
     return Dose(series.name, series.grid, values, None, series.acquisition.frame_of_reference_uid, series.notes)
+
+
+def _refuse_negative(values: np.ndarray, name: str) -> None:
+    if values.min() < -0.1 * max(values.max(), 0):  # film and detectors read a little below zero
+        raise PlanmapsError(f"{name} has values down to {values.min():g}, so it is not a dose.")
 
 
 def _plan_dose(files: list[Path], folder: str | PathLike[str]) -> Path:
@@ -75,7 +85,7 @@ def _plan_dose(files: list[Path], folder: str | PathLike[str]) -> Path:
     plans = []
     for file in files if len(files) > 1 else ():
         with rt_dataset(file) as dataset:
-            plans += [file] if dataset.get("DoseSummationType") not in ("BEAM", "CONTROL_POINT") else []
+            plans += [file] if dataset.get("DoseSummationType") not in _PARTS_OF_A_PLAN else []
     return only_one(plans or files, folder, "RTDOSE")
 
 
@@ -85,6 +95,8 @@ def _rtdose(file: Path) -> Dose:
             raise PlanmapsError(f"{file} holds no dose grid, only histograms or dose errors. Export the dose itself.")
         check_size(str(file), (dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1)))
         stored = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        if not dataset["PixelData"].is_undefined_length and len(dataset.PixelData) > stored.nbytes + MAX_SPARE_BYTES:
+            raise ValueError(f"it has more pixel data than frames of {dataset.Columns} x {dataset.Rows} take")
         values = stored.astype(np.float32) * np.float32(float(dataset.DoseGridScaling))
         along_row, along_column = np.array(dataset.ImageOrientationPatient, float).reshape(2, 3)
         axes = np.column_stack([along_row, along_column, np.cross(along_row, along_column)])
@@ -94,6 +106,8 @@ def _rtdose(file: Path) -> Dose:
             raise ValueError("its orientation or pixel spacing is impossible")
         if not (np.isfinite(position_mm).all() and 0 < float(dataset.DoseGridScaling) < math.inf):
             raise ValueError("its position or scaling is impossible")
+        check_spacing(str(file), spacing_mm)
+        _refuse_negative(values, str(file))
         offsets_mm = _frame_offsets_mm(dataset, len(values), position_mm[2], axes[2, 2])
         values, step_mm, notes = _evenly_spaced(values, offsets_mm, str(file))
         origin_mm = position_mm + offsets_mm.min() * axes[:, 2]
@@ -103,8 +117,8 @@ def _rtdose(file: Path) -> Dose:
         )
         if unit is None:
             raise PlanmapsError(f"{file} gives its dose in {dataset.DoseUnits!r}; DICOM allows GY and RELATIVE.")
-        if dataset.get("DoseSummationType") == "BEAM":
-            notes += (f"{file} is the dose of one beam, not of a plan.",)
+        if part := _PARTS_OF_A_PLAN.get(dataset.get("DoseSummationType")):
+            notes += (f"{file} is the dose of {part}, not of a plan.",)
         return Dose(str(file), grid, values, unit, dataset.get("FrameOfReferenceUID"), notes)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.axial import axial_grid
-from planmaps.io.dicom_files import read_headers
+from planmaps.io.dicom_files import lenient, read_headers
 from planmaps.io.export_ct import ENCODINGS, HIGHEST, LOWEST, write_ct_series
 from planmaps.io.export_source import Source
 from planmaps.io.output import PROVENANCE_FILE, PathText, new_folder, refuse_existing
@@ -28,6 +28,7 @@ _TABLE_HU = (-1000, 0, 1000, 3000, 14000)
 _MAX_RELATIVE = 30.0  # no RSP or density in g/cm3 is higher
 
 
+@lenient()
 def export_series(
     volume: Volume,
     like: PathText,

@@ -34,6 +34,11 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
     # highdicom takes the study from a source image, and would derive the frames from it if it lay on the first.
     template = ct_header(series, quantity, source)
     template.ImagePositionPatient = decimals(grid.points_mm([0, 0, -1]))
+    # It also refuses old or sloppy forms of dates, sex and character set, so the source's are put in afterwards.
+    for element in source.identity:
+        if element.VR in ("DA", "TM", "CS"):
+            template[element.tag].clear()
+    template.pop("SpecificCharacterSet", None)
     dataset = hd.pm.ParametricMap(
         source_images=[template],
         pixel_array=stored,

@@ -10,6 +10,8 @@ MAX_SLICE_VOXELS = 4096 * 4096
 MAX_VOXELS = 2**31
 SPACING_RANGE_MM = (0.005, 200.0)
 MAX_HEADER_BYTES = 2**22
+MAX_SPARE_BYTES = 128
+"""After the last voxel. With more, the header's size or type is wrong, and the rows would be read askew."""
 MAX_DEFLATED_DICOM_BYTES = 2**30
 MAX_FILES = 200_000
 MAX_TABLE_BYTES = 2**26

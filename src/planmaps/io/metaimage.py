@@ -8,7 +8,7 @@ import numpy as np
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
 from planmaps.io.limits import MAX_HEADER_BYTES
-from planmaps.io.rawfile import Layout, three_axes
+from planmaps.io.rawfile import NO_ORIENTATION, Layout, three_axes
 
 _TYPES = {
     "MET_CHAR": "i1",
@@ -88,4 +88,5 @@ def layout(path: Path) -> Layout:
         slope=float(spec.get("ElementToIntensityFunctionSlope", 1)),
         intercept=float(spec.get("ElementToIntensityFunctionOffset", 0)),
         fields=spec,
+        notes=() if matrix else (NO_ORIENTATION,),
     )

@@ -71,7 +71,9 @@ def layout(path: Path) -> Layout:
     spec = {key: struct.unpack_from(order + at[version][1], block, at[version][0]) for key, at in _FIELDS.items()}
     if spec["magic"][0] not in (b"n+1", b"n+2", b"ni1", b"ni2"):
         raise PlanmapsError(f"{path} is an Analyze file, which can't tell left from right. Export DICOM or NIfTI.")
-    size = three_axes(path, spec["dim"][1 : 1 + spec["dim"][0]], _COMPONENTS.get(spec["type"][0], 1))
+    sizes = spec["dim"][1 : 1 + spec["dim"][0]]
+    sizes = (*sizes[:3], *filter(None, sizes[3:]))  # some writers give an unused axis the size 0
+    size = three_axes(path, sizes, _COMPONENTS.get(spec["type"][0], 1))
     affine_mm, notes = _geometry(spec, size)
     slope, intercept = np.nan_to_num(spec["scale"], posinf=0, neginf=0).tolist()
     detached = spec["magic"][0].startswith(b"ni")

@@ -25,6 +25,7 @@ _TYPE_NAMES = {
 }
 _TYPES = {name: code for code, names in _TYPE_NAMES.items() for name in names.split("|")}
 _UNITS_MM = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001}
+_ANATOMICAL_SPACES = ("left", "right", "lps", "ras", "las", "scanner")
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
 
 
@@ -59,6 +60,7 @@ def layout(path: Path) -> Layout:
     size = three_axes(path, [size for size, kept in zip(sizes, spatial, strict=True) if kept], components)
     axes_mm, origin_mm = _geometry(spec)
     skip, detached = int(spec.get("byteskip", 0)), spec.get("datafile")
+    oriented = "spacedirections" in spec and spec.get("space", "").lower().startswith(_ANATOMICAL_SPACES)
     return Layout(
         size,
         axes_mm,
@@ -69,7 +71,7 @@ def layout(path: Path) -> Layout:
         deflated=encoding != "raw",
         skip=max(skip, 0),
         fields=fields,
-        notes=() if "spacedirections" in spec else (NO_ORIENTATION,),
+        notes=() if oriented else (NO_ORIENTATION,),
     )
 
 

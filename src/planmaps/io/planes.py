@@ -82,8 +82,12 @@ class Planes:
         """Of a scan in blocks of different spacing. A step that stands out from those around it is a gap."""
         changes = np.flatnonzero(np.abs(np.diff(steps_mm)) > _tolerance_mm(float(np.median(steps_mm)))) + 1
         runs = list(pairwise([0, *changes.tolist(), len(steps_mm)]))
+        blocks = [(start, stop) for start, stop in runs if stop - start > 1]
         for start, stop in runs:
-            around_mm = [steps_mm[k] for k in (start - 1, stop) if 0 <= k < len(steps_mm)]
+            beside_mm = [steps_mm[k] for k in (start - 1, stop) if 0 <= k < len(steps_mm)]
+            # Two gaps side by side hide each other, but not from the nearest blocks.
+            nearest = [k for k, _ in blocks if k < start][-1:] + [k for k, _ in blocks if k > start][:1]
+            around_mm = min(beside_mm, list(steps_mm[nearest]), key=max) if nearest else beside_mm
             if around_mm and steps_mm[start] > 1.4 * max(around_mm) and (stop - start < 3 or len(around_mm) == 2):
                 axis = int(np.abs(self.direction[:, 2]).argmax())
                 before_mm, after_mm = sorted(self.positions_mm[start : start + 2, axis])
@@ -92,7 +96,7 @@ class Planes:
                     f"{before_mm:g} and {after_mm:g} mm, where slices are {max(around_mm):.4g} mm apart. "
                     "Export the whole series again."
                 )
-        blocks_mm = [steps_mm[start:stop].mean() for start, stop in runs if stop - start > 1]
+        blocks_mm = [steps_mm[start:stop].mean() for start, stop in blocks]
         return float(min(blocks_mm, default=np.median(steps_mm)))
 
 

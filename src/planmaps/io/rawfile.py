@@ -15,7 +15,7 @@ import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.io.grid import Grid
-from planmaps.io.limits import check_size
+from planmaps.io.limits import MAX_SPARE_BYTES, check_size
 
 NO_ORIENTATION = "The header states no orientation; the axes were taken to run left, posterior and superior."
 
@@ -71,6 +71,8 @@ class BlockReader:
         stored = self._stamp[0] - max(layout.offset, 0)
         if layout.skip + self._bytes > stored * (_BEST_DEFLATE_RATIO if layout.deflated else 1):
             raise self._cut_short()
+        if layout.offset >= 0 and not layout.deflated:
+            self._refuse_surplus(stored)
         self._offset = layout.offset if layout.offset >= 0 else stored - self._bytes
 
     def __call__(self, start: int, stop: int) -> np.ndarray:
@@ -115,7 +117,16 @@ class BlockReader:
                         raise self._cut_short()
                 except zlib.error as error:
                     raise PlanmapsError(f"{self._layout.data} is damaged ({error}). Copy it again.") from error
+        self._refuse_surplus(scratch.tell())
         return scratch
+
+    def _refuse_surplus(self, stored_bytes: int) -> None:
+        layout = self._layout
+        if stored_bytes > layout.skip + self._bytes + MAX_SPARE_BYTES:
+            raise PlanmapsError(
+                f"{layout.data} holds more than the {' x '.join(map(str, layout.size))} voxels of {layout.dtype.name} "
+                "that its header claims. Correct the header's size or type, or export it again."
+            )
 
     def _cut_short(self) -> PlanmapsError:
         size = " x ".join(map(str, self._layout.size))

@@ -14,6 +14,8 @@ from planmaps.io.volume_files import is_volume_file
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+_DAMAGE = (AttributeError, LookupError, TypeError, ValueError, RuntimeError, EOFError, OSError, StructError)
+
 
 def rt_files(path: PathText, modality: str) -> list[Path]:
     """The objects of `modality` at or below `path`, each once. Empty if there is no DICOM at all."""
@@ -43,12 +45,25 @@ def only_one(files: Sequence[Path], path: PathText, modality: str) -> Path:
 def rt_dataset(file: Path) -> Iterator["Dataset"]:
     """The file's content. What the block finds missing or malformed becomes a refusal that names the file."""
     import pydicom
+    from pydicom.dataelem import RawDataElement
+    from pydicom.errors import BytesLengthException
+
+    from planmaps.io.dicom_files import UNDEFINED_LENGTH, lenient
 
     try:
-        yield pydicom.dcmread(file, force=True)
+        with lenient():
+            dataset = pydicom.dcmread(file, force=True)
+            for element in dataset.elements():  # pydicom takes a cut sequence for a shorter one
+                if (
+                    isinstance(element, RawDataElement)
+                    and len(element.value or b"") < element.length < UNDEFINED_LENGTH
+                ):
+                    raise EOFError("it is truncated")
+            dataset.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
+            yield dataset
     except PlanmapsError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError, EOFError, OSError, StructError) as error:
+    except (*_DAMAGE, BytesLengthException) as error:
         raise PlanmapsError(f"{file} is incomplete or damaged ({error}). Export it again.") from error
 
 

@@ -79,12 +79,15 @@ def _labels(voxels: np.ndarray, name: str) -> np.ndarray:
 
 
 def _rois(dataset: "Dataset") -> Iterator[ContourStructure]:
-    drawn = {item.ReferencedROINumber: item for item in dataset.ROIContourSequence}
+    drawn: dict[int, list[Dataset]] = {roi.ROINumber: [] for roi in dataset.StructureSetROISequence}
+    if len(drawn) < len(dataset.StructureSetROISequence):
+        raise ValueError("two of its structures have the same ROINumber")
+    for item in dataset.ROIContourSequence:
+        drawn.setdefault(item.ReferencedROINumber, []).extend(item.get("ContourSequence") or ())
     for roi in dataset.StructureSetROISequence:
-        item = drawn.get(roi.ROINumber)
         contours = [
             _points_mm(contour)
-            for contour in getattr(item, "ContourSequence", None) or ()
+            for contour in drawn[roi.ROINumber]
             if contour.ContourGeometricType in ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
         ]
         yield ContourStructure(

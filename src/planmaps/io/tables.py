@@ -24,6 +24,7 @@ _DELIMITERS = "\t;,| "
 _TITLE_ROWS = 200
 _NO_VALUE = ("", "-", "–", "—", "n/a", "na", "nan", "#n/a", "null", "none")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_INVISIBLE = str.maketrans("\xa0", " ", "\0\u200b\ufeff")
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ '’.,])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")  # noqa: RUF001
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -100,7 +101,7 @@ def _inert(value: Any) -> Any:
 
 
 def _cell(text: str) -> str:
-    text = text.replace("\xa0", " ").strip()
+    text = text.translate(_INVISIBLE).strip()
     return text[1:] if text.startswith("'") and text[1:].lstrip().startswith(_FORMULA_STARTS) else text
 
 
@@ -171,7 +172,7 @@ def _rows(place: str, lines: Lines, usual_mark: str) -> list[TableRow]:
         not _column(cell) or _is_unit_of(column, cell) for column, cell in zip(columns, body[0][1], strict=False)
     ):
         del body[0]  # a row of units
-    if len(body) > 2 and _column(body[-1][1][0]) in ("total", "sum"):
+    if len(body) > 2 and _column(next(filter(None, body[-1][1]))) in ("total", "sum"):
         del body[-1]
     if not body:
         raise PlanmapsError(f"{place} {header_line}: there are no rows under this header.")
