@@ -133,9 +133,15 @@ def test_head_and_body_phantom_make_one_model_and_a_commissioning_report(dect, h
     dect.set({"calibrate.phantom": "Another", "calibrate.table": dect_files["body_phantom_inserts"]})
     dect.click("calibrate.find")
     body = dect.panel["calibrate.inserts"]
+    keys = ("calibrate.low", "calibrate.high", "calibrate.materials")
+    of_body = [dect.panel[key] for key in keys]
     with_phantom(dect, dect_files)
     dect.set({"calibrate.phantom": "Gammex 1472", "calibrate.method": "saito"})
     dect.click("calibrate.find")
+    head = dect.panel["calibrate.inserts"]
+    dect.set({"calibrate.inserts": body})
+    assert [dect[key].currentNode() for key in keys] == of_body
+    dect.set({"calibrate.inserts": head})
     dect.unfold("calibrate.advanced", "commissioning")
     dect.set({"calibrate.second": body, "commissioning.constancy": True})
     dect.click("calibrate.fit")

@@ -1,6 +1,7 @@
 """How jobs end: cancel, failure, a closed scene, a missing package. And choices in saved scenes."""
 
 import os
+import platform
 import re
 import sys
 from pathlib import Path
@@ -150,6 +151,10 @@ def test_torch_is_asked_for_at_the_click_that_needs_it(dect, host, dect_files, q
     assert "needs the package torch" in dect.refused("calibrate.fit", True)  # it tried again, and asked only once
     assert len(installs) == 1
     assert f"numpy=={np.__version__}" in installs[0]
+
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    assert "doesn't exist for this Slicer" in dect.refused("calibrate.fit")
 
 
 def test_other_packages_go_through_slicers_pip_with_bundled_versions_pinned(dect, host, quick, without, tmp_path):

@@ -39,7 +39,7 @@ class User:
         for key, value in choices.items():
             control = self._reach(self[key])
             if isinstance(control, widgets.qMRMLNodeComboBox):
-                control.setCurrentNode(value)
+                control.pick(value)
                 assert control.currentNode() is value, "the selector doesn't offer that node"
             elif isinstance(control, widgets.ctkPathLineEdit):
                 control.currentPath = str(value)

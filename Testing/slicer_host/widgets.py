@@ -1,5 +1,6 @@
 """Stand-ins for the CTK and qMRML widgets that the panels use. A test checks their names against Slicer's headers."""
 
+import re
 from typing import ClassVar
 
 import slicer
@@ -32,8 +33,10 @@ class ctkCollapsibleButton(QtWidgets.QAbstractButton):
 
 
 class ctkPathLineEdit(QtWidgets.QWidget):
+    """As the real one, it signals no path that is empty, or that lacks the extensions of its filters, `*` or not."""
+
     PROPERTIES = ("currentPath", "filters", "nameFilters", "showHistoryButton", "sizeAdjustPolicy")
-    SIGNALS: ClassVar = {"currentPathChanged(QString)": "changed"}
+    SIGNALS: ClassVar = {"currentPathChanged(QString)": "changed", "validInputChanged(bool)": "validity"}
     CONSTANTS: ClassVar = {
         "Dirs": 1,
         "Files": 2,
@@ -41,7 +44,7 @@ class ctkPathLineEdit(QtWidgets.QWidget):
         "Writable": 0x20,
         "AdjustToMinimumContentsLength": 2,
     }
-    changed = QtCore.Signal(str)
+    changed, validity = QtCore.Signal(str), QtCore.Signal(bool)
 
     def __init__(self):
         super().__init__()
@@ -50,18 +53,30 @@ class ctkPathLineEdit(QtWidgets.QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.line)
         layout.addWidget(QtWidgets.QToolButton(text="…"))
-        self.line.textChanged.connect(self.changed)
+        self.valid = False
+        self.line.textChanged.connect(self._edited)
+
+    def _edited(self, path):
+        extensions = tuple(re.findall(r"\*(\.\w+)", " ".join(self.nameFilters)))
+        before, self.valid = self.valid, path.endswith(extensions) if extensions else bool(path)
+        if self.valid:
+            self.changed.emit(path)
+        if self.valid != before:
+            self.validity.emit(self.valid)
 
     currentPath = property(lambda self: self.line.text(), lambda self, path: self.line.setText(path))
 
 
 class qMRMLNodeComboBox(QtWidgets.QWidget):
-    """As the real one, it is empty and disabled without a scene, and moves to a neighbour when its node is removed."""
+    """As the real one, it is empty and disabled without a scene, and moves to a neighbour when its node is removed.
+
+    It ignores nodes while a scene loads, and makes its list anew once a scene is loaded or closed.
+    """
 
     PROPERTIES = ("addEnabled", "nodeTypes", "noneDisplay", "noneEnabled", "removeEnabled", "showChildNodeTypes")
     METHODS = ("addAttribute", "currentNode", "setCurrentNode", "setMRMLScene")
-    SIGNALS: ClassVar = {"currentNodeChanged(vtkMRMLNode*)": "changed"}
-    changed = QtCore.Signal(object)
+    SIGNALS: ClassVar = {"currentNodeChanged(vtkMRMLNode*)": "changed", "nodeActivated(vtkMRMLNode*)": "activated"}
+    changed, activated = QtCore.Signal(object), QtCore.Signal(object)
 
     def __init__(self):
         super().__init__(enabled=False)
@@ -73,6 +88,7 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.box)
         self.box.currentIndexChanged.connect(lambda: self.changed.emit(self.currentNode()))
+        self.box.activated.connect(lambda: self.activated.emit(self.currentNode()))
 
     def addAttribute(self, node_type, name, value):
         self.attributes[name] = value
@@ -82,12 +98,26 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self.setEnabled(True)
         if self.noneEnabled:
             self.box.addItem(self.noneDisplay)
-        for node in list(scene.GetNodes()):
-            self._offer(node)
+        self._refill()
         self.tags = [
-            scene.AddObserver(scene.NodeAddedEvent, self._added),
+            scene.AddObserver(scene.EndImportEvent, self._refill),
+            scene.AddObserver(scene.EndCloseEvent, self._refill),
+            scene.AddObserver(scene.NodeAddedEvent, self._added, 10.0),
             scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._removed, -10.0),
         ]
+
+    def _refill(self, *_):
+        for index in reversed(range(self.noneEnabled, self.box.count())):
+            self.box.removeItem(index)
+        for node in list(self.scene.GetNodes()):
+            self._offer(node)
+
+    def pick(self, node):
+        """The user's click on an entry."""
+        with QtCore.QSignalBlocker(self):
+            self.setCurrentNode(node)
+        self.changed.emit(self.currentNode())
+        self.activated.emit(self.currentNode())
 
     def release(self):
         for tag in self.tags:
@@ -102,7 +132,8 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _added(self, scene, event, node):
-        self._offer(node)
+        if not scene.IsImporting():
+            self._offer(node)
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
     def _removed(self, scene, event, node):
@@ -114,8 +145,10 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     def setCurrentNode(self, node):
         if node and self.scene:
             self._offer(node)
-        index = self.box.findData(node.GetID()) if node else -1
+        before, index = self.box.currentIndex(), self.box.findData(node.GetID()) if node else -1
         self.box.setCurrentIndex(0 if index < 0 and self.noneEnabled else index)
+        if index not in (-1, before):  # the real one gets there by a simulated Enter key
+            self.box.activated.emit(index)
 
 
 class qMRMLTableView(QtWidgets.QTableWidget):
@@ -127,7 +160,9 @@ class qMRMLTableView(QtWidgets.QTableWidget):
         self.itemChanged.connect(lambda item: self.node.SetCellText(item.row(), item.column(), item.text()))
 
     def setMRMLScene(self, scene):
+        """The real one then shows its view node's table after each batch of changes; with no view node, none."""
         assert isinstance(scene, slicer.vtkMRMLScene)
+        scene.AddObserver(scene.EndBatchProcessEvent, lambda *_: self.setMRMLTableNode(None))
 
     def mrmlTableNode(self):
         return self.node

@@ -9,6 +9,9 @@ import vtk
 
 from planmaps_slicer.scene.nodes import Node, is_node, references
 
+_AFTER_SELECTORS = -100.0
+"""An observer's priority. Selectors list a loaded scene's nodes only at its last event, and can't show one before."""
+
 
 class Choices:
     """Nodes as references and all else as JSON, by keys that stored scenes rely on."""
@@ -19,8 +22,8 @@ class Choices:
         self._node_tag = 0
         scene = slicer.mrmlScene
         self._scene_tags = [
-            scene.AddObserver(scene.EndCloseEvent, self._rebind),
-            scene.AddObserver(scene.EndImportEvent, self._rebind),
+            scene.AddObserver(scene.EndCloseEvent, self._rebind, _AFTER_SELECTORS),
+            scene.AddObserver(scene.EndImportEvent, self._rebind, _AFTER_SELECTORS),
             scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._forget, 100.0),
         ]
         self._bind()

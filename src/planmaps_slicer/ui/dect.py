@@ -99,7 +99,7 @@ class DectPanel(Panel):
             self, "calibrate.inserts", "calibrate.low", _("Change the regions in the Segment Editor.")
         )
         tip = _("A segment for each insert, named as its row of the table.")
-        form.node("calibrate.inserts", _("Inserts"), tip, SEGMENTATION, beside=edit)
+        form.node("calibrate.inserts", _("Inserts"), tip, SEGMENTATION, beside=edit, changed=self._inserts_changed)
         tip = _("A row for each segment. Enter your batch's densities, and measured RSP where you have it.")
         form.node("calibrate.materials", _("Materials"), tip, TABLE)
         form.table("calibrate.materials", tip)
@@ -127,6 +127,16 @@ class DectPanel(Panel):
             views.show_volume(scan)
             views.centre_on(found.inserts)
         return str(_("Found {count} inserts.").format(count=len(found.summary["inserts"])))
+
+    def _inserts_changed(self) -> None:
+        """Inserts that were found bring their scan and materials, or they would be measured in another phantom."""
+        from planmaps_slicer.scene.inserts import channels_of, materials_of
+
+        if inserts := self["calibrate.inserts"]:
+            if scan := channels_of(inserts):
+                self._phantom.choose(scan)
+            if materials := materials_of(inserts):
+                self.choose({"calibrate.materials": materials})
 
     def _fit(self) -> Any:
         return self.logic.fit(

@@ -59,7 +59,7 @@ class Form:
         self.layout.addRow(caption, row)
         self._action(row, beside, explain=False)
 
-    def _bind(self, key: str, signal: str, name: str) -> None:
+    def _bind(self, key: str, name: str, *signals: str) -> None:
         """Keep the widget's property `name` and the choice equal."""
         widget = self.panel.widgets[key]
 
@@ -67,7 +67,8 @@ class Form:
             if getattr(widget, name) != self.panel[key]:  # or the cursor would jump while the user types
                 setattr(widget, name, self.panel[key])
 
-        connect(widget, signal, lambda: self.panel.choose({key: getattr(widget, name)}))
+        for signal in signals:
+            connect(widget, signal, lambda: self.panel.choose({key: getattr(widget, name)}))
         self.panel.redraws.append(redraw)
 
     def node(
@@ -78,8 +79,16 @@ class Form:
         kind: str = VOLUME,
         marked: tuple[str, str] | None = None,
         beside: Button | None = None,
+        changed: Callable[[], None] | None = None,
     ) -> None:
-        """`marked` is an attribute, and its value, that a node must have."""
+        """`marked` is an attribute, and its value, that a node must have. `changed` follows a user's new choice."""
+
+        def picked(node: Any) -> None:
+            if node is not self.panel[key]:
+                self.panel.choose({key: node})
+                if changed:
+                    changed()
+
         selector = slicer.qMRMLNodeComboBox()
         selector.nodeTypes, selector.showChildNodeTypes = [kind], False
         selector.noneEnabled, selector.addEnabled, selector.removeEnabled = True, False, False
@@ -87,17 +96,21 @@ class Form:
             selector.addAttribute(kind, *marked)
         selector.setMRMLScene(slicer.mrmlScene)
         self._row(key, label, tip, selector, beside=beside)
-        connect(selector, "currentNodeChanged(vtkMRMLNode*)", lambda node: self.panel.choose({key: node}))
+        # currentNodeChanged also comes when the list shifts, or is emptied and refilled after a scene is loaded.
+        connect(selector, "nodeActivated(vtkMRMLNode*)", picked)
         self.panel.redraws.append(lambda: selector.setCurrentNode(self.panel[key]))
 
     def path(self, key: str, label: str, tip: str, files: str | None = None) -> None:
-        """A folder, or with `files` (a filter of names) a file. No history is kept: paths can name patients."""
+        """A folder, or a file of the kinds that `files` names. No history is kept: paths can name patients.
+
+        CTK signals only paths that pass its name filters, so there are none: DICOM files often lack an extension.
+        An emptied path never passes, and shows only as a change of validity.
+        """
         edit = ctk.ctkPathLineEdit()
         edit.filters = ctk.ctkPathLineEdit.Files if files else ctk.ctkPathLineEdit.Dirs
-        edit.nameFilters = [files, _("All files (*)")] if files else []
         edit.showHistoryButton, edit.sizeAdjustPolicy = False, ctk.ctkPathLineEdit.AdjustToMinimumContentsLength
-        self._row(key, label, tip, edit, "")
-        self._bind(key, "currentPathChanged(QString)", "currentPath")
+        self._row(key, label, f"{tip}\n{files}" if files else tip, edit, "")
+        self._bind(key, "currentPath", "currentPathChanged(QString)", "validInputChanged(bool)")
 
     def node_or_path(self, key: str, label: str, tip: str, kind: str, files: str | None) -> None:
         """A selector, and a path for when that is empty. `panel.either(key)` is the one that counts."""
@@ -108,7 +121,7 @@ class Form:
 
     def text(self, key: str, label: str, tip: str, default: str = "") -> None:
         self._row(key, label, tip, qt.QLineEdit(), default)
-        self._bind(key, "textChanged(QString)", "text")
+        self._bind(key, "text", "textChanged(QString)")
 
     def choice(self, key: str, label: str, tip: str, items: Callable[[], Mapping[Any, str]]) -> None:
         """`items` gives each value's text, and is asked again at every change. The first is the default."""
@@ -142,12 +155,12 @@ class Form:
             self.choice(key, label, tip, lambda: {value: str(value) for value in order})
         elif isinstance(option.default, bool):
             self._row(key, label, tip, qt.QCheckBox(), option.default)
-            self._bind(key, "toggled(bool)", "checked")
+            self._bind(key, "checked", "toggled(bool)")
         elif isinstance(option.default, str):
             self.text(key, label, tip, option.default)
         else:
             self._row(key, label, tip, _spin_box(option), option.default)
-            self._bind(key, f"valueChanged({'int' if isinstance(option.default, int) else 'double'})", "value")
+            self._bind(key, "value", f"valueChanged({'int' if isinstance(option.default, int) else 'double'})")
 
     def options(self, prefix: str, options: Sequence[Option]) -> None:
         """`panel.settings(prefix, options)` gives their values."""
@@ -183,8 +196,7 @@ class Form:
     def table(self, key: str, tip: str) -> None:
         """Shows the table node that is the choice `key`, if there is one."""
         view = self.panel.widgets[f"{key}.view"] = slicer.qMRMLTableView()
-        view.toolTip = tip
-        view.setMRMLScene(slicer.mrmlScene)
+        view.toolTip = tip  # and no scene: with one, the view drops its table whenever a batch of changes ends
         view.verticalHeader().visible = False
         view.verticalHeader().minimumSectionSize = view.verticalHeader().defaultSectionSize = _ROW_HEIGHT
         self.layout.addRow(view)

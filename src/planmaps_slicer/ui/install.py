@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
+import platform
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,6 +51,9 @@ def _pip(missing: MissingPackageError, constraints: Path) -> bool:
 
 def _install_torch(missing: MissingPackageError, constraints: Path) -> bool:
     """The PyTorch extension picks the build that suits this computer's graphics driver."""
+    if (platform.system(), platform.machine()) == ("Darwin", "x86_64"):  # also on Apple silicon, under Rosetta
+        text = _("{purpose} needs PyTorch 2.3, which doesn't exist for this Slicer. Use the planmaps command instead.")
+        raise PlanmapsError(text.format(purpose=missing.purpose))
     try:
         import PyTorchUtils
     except ImportError:

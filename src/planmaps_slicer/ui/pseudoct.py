@@ -16,7 +16,7 @@ from planmaps_slicer.ui import common
 from planmaps_slicer.ui.action import Button
 from planmaps_slicer.ui.clinic import ClinicSection
 from planmaps_slicer.ui.form import SEGMENTATION, Form
-from planmaps_slicer.ui.panel import Panel, connect
+from planmaps_slicer.ui.panel import Panel
 
 
 class PseudoCTPanel(Panel):
@@ -45,8 +45,8 @@ class PseudoCTPanel(Panel):
         return str(_("Loaded a simulated head, its true CT and a library."))
 
     def _build_make(self, form: Form) -> None:
-        form.node("make.mr", _("MR"), _("The patient's head MR, best of the weighting that the library has."))
-        connect(self.widgets["make.mr"], "currentNodeChanged(vtkMRMLNode*)", self._mr_changed)
+        tip = _("The patient's head MR, best of the weighting that the library has.")
+        form.node("make.mr", _("MR"), tip, changed=self._mr_changed)
         unfitted = form.group(lambda: not self["make.model"])
         unfitted.path("library", _("Library"), _("A folder of atlases. Start one under Library."))
         unfitted.note("library.about", self._about_library)
