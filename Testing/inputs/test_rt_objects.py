@@ -67,6 +67,24 @@ def test_two_structures_under_one_number_are_refused(rtstruct):
         read_structures(rtstruct)
 
 
+def segmentation(path, name, third_axis):
+    fields = "type: uchar\ndimension: 3\nspace: left-posterior-superior\nsizes: 4 4 4\nencoding: raw\n"
+    header = f"NRRD0004\n{fields}space directions: (1,0,0) (0,1,0) {third_axis}\n{name}\n\n"
+    path.write_bytes(header.encode("latin-1") + b"\0\1\1\0" * 16)
+    return path
+
+
+def test_a_segment_s_name_in_another_encoding_can_be_written_out(tmp_path):
+    (segment,) = read_structures(segmentation(tmp_path / "a.seg.nrrd", "Segment0_Name:=Lünge", "(0,0,1)"))
+    assert segment.name == "L\ufffdnge"
+
+
+@pytest.mark.parametrize("name", ["Segment0_Name:=Lung", "# a plain label map"])
+def test_sheared_segments_and_labels_are_refused_with_that_cause(tmp_path, name):
+    with pytest.raises(PlanmapsError, match="shear"):
+        read_structures(segmentation(tmp_path / "a.nrrd", name, "(0.3,0,1)"))
+
+
 @pytest.mark.parametrize("parametric_map", [False, True])
 def test_an_export_copies_old_or_sloppy_patient_data_and_prints_none_of_it(tmp_path, parametric_map):
     sloppy = {

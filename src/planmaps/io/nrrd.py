@@ -48,7 +48,7 @@ def header(grid: Grid, dtype: np.dtype, fields: Mapping[str, str]) -> bytes:
 
 
 def layout(path: Path) -> Layout:
-    spec, fields, header_bytes = _read_header(path)
+    spec, fields, header_bytes = read_header(path)
     encoding = spec["encoding"].lower()
     if encoding not in ("raw", "gz", "gzip") or int(spec.get("lineskip", 0)) or spec.get("datafile") == "LIST":
         raise PlanmapsError(f"{path} isn't stored as one raw or gzip block. Save it again from 3D Slicer.")
@@ -75,7 +75,7 @@ def layout(path: Path) -> Layout:
     )
 
 
-def _read_header(path: Path) -> tuple[dict[str, str], dict[str, str], int]:
+def read_header(path: Path) -> tuple[dict[str, str], dict[str, str], int]:
     """The format's own fields (without the spaces in their names), the free ones, and the header's length."""
     spec, fields = {}, {}
     with path.open("rb") as file:

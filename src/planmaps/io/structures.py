@@ -12,9 +12,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from planmaps.errors import PlanmapsError
+from planmaps.io import nrrd
 from planmaps.io.contours import ContourStructure
 from planmaps.io.grid import Grid
+from planmaps.io.limits import check_size
+from planmaps.io.planes import square_axes
 from planmaps.io.rt_objects import only_one, rt_dataset, rt_files
+from planmaps.io.series import Series
 from planmaps.io.structure import Structure, VoxelStructure
 from planmaps.io.volumes import Volume, open_series
 from planmaps.io.vtk_contours import read_vtm
@@ -53,9 +57,7 @@ def _all(source: Structures) -> Sequence[Structure]:
         return source
     if isinstance(source, Mapping):
         masks = ((name, open_series(mask)) for name, mask in source.items())
-        return [
-            VoxelStructure.cropped(name, s.grid, _labels(s.read(0, s.grid.size[2]), s.name) != 0) for name, s in masks
-        ]
+        return [VoxelStructure.cropped(name, s.grid, _labels(s) != 0) for name, s in masks]
     if isinstance(source, str | PathLike):
         if files := rt_files(source, "RTSTRUCT"):
             with rt_dataset(only_one(files, source, "RTSTRUCT")) as dataset:
@@ -65,16 +67,19 @@ def _all(source: Structures) -> Sequence[Structure]:
         if Path(source).suffix.lower() == ".nrrd" and (segments := _segments(Path(source))):
             return segments
     series = open_series(cast(Volume, source))
-    labels = _labels(series.read(0, series.grid.size[2]), series.name)
+    labels = _labels(series)
     present = np.unique(labels[labels != 0])
     if len(present) > MAX_LABELS:
         raise PlanmapsError(f"{series.name} has {len(present)} different values; a label map has at most {MAX_LABELS}.")
     return [VoxelStructure.cropped(f"label {label:.0f}", series.grid, labels == label) for label in present]
 
 
-def _labels(voxels: np.ndarray, name: str) -> np.ndarray:
+def _labels(series: Series) -> np.ndarray:
+    voxels = series.read(0, series.grid.size[2])
     if voxels.min() < 0 or (voxels.dtype.kind == "f" and (voxels != np.rint(voxels)).any()):
-        raise PlanmapsError(f"{name} is no label map: it has negative or fractional values.")
+        raise PlanmapsError(
+            " ".join([f"{series.name} is no label map: it has negative or fractional values.", *series.notes])
+        )
     return voxels
 
 
@@ -118,22 +123,23 @@ def _with_slice_spacing(structures: list[ContourStructure]) -> list[ContourStruc
 
 def _segments(path: Path) -> list[VoxelStructure]:
     """Those of a Slicer segmentation, whose overlapping segments lie in separate layers. Empty for other NRRDs."""
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-        header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+        spec, header, _ = nrrd.read_header(path)
         numbers = sorted(int(match[1]) for key in header if (match := re.fullmatch(r"Segment(\d+)_Name", key)))
         if not numbers:
             return []
-        grid = Grid.of(reader)
-        layers = sitk.GetArrayFromImage(reader.Execute()).reshape(*grid.shape, -1)
+        check_size(str(path), [int(size) for size in spec["sizes"].split()])
+        grid = Grid.of(image := sitk.ReadImage(path))
+        square_axes(str(path), np.reshape(grid.direction, (3, 3)))
+        layers = sitk.GetArrayViewFromImage(image).reshape(*grid.shape, -1)
         segments = []
         for number in numbers:
             layer = layers[..., int(header.get(f"Segment{number}_Layer", number if layers.shape[-1] > 1 else 0))]
             label = header.get(f"Segment{number}_LabelValue")
             inside = layer != 0 if label is None else layer == int(label)
             segments.append(VoxelStructure.cropped(header[f"Segment{number}_Name"], grid, inside))
-    except (RuntimeError, ValueError, IndexError) as error:
+    except PlanmapsError:
+        raise
+    except (RuntimeError, ValueError, LookupError) as error:
         raise PlanmapsError(f"{path} is not a readable segmentation or label map. Save it again.") from error
     return segments
