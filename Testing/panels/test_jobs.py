@@ -20,6 +20,12 @@ from planmaps_slicer.scene.records import provenance_of
 from planmaps_slicer.scene.tables import rows_of
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses a shell script and /proc")
+LAUNCHER = f"""#!{sys.executable} -I
+import subprocess, sys
+if (status := subprocess.call([sys.executable, *sys.argv[1:]])) < 0:
+    sys.exit("error: [python-real] exit abnormally - Report the problem.")
+sys.exit(status)
+"""
 
 
 @pytest.fixture
@@ -37,7 +43,7 @@ def launcher(tmp_path, monkeypatch):
         (tmp_path / "site").mkdir()
         (tmp_path / "site" / "sitecustomize.py").write_text(before)
         script = tmp_path / "PythonSlicer"
-        script.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+        script.write_text(LAUNCHER)
         script.chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
@@ -87,7 +93,7 @@ def test_ending_a_job_ends_every_process_and_leaves_nothing(ready, host, launche
 def test_a_worker_that_dies_is_reported(ready, host, launcher):
     launcher("import os; os.kill(os.getpid(), 9)")
     before = host.node_ids()
-    assert "ended with status" in ready.refused("apply.run")
+    assert "ended with status 1. It may have run out of memory." in ready.refused("apply.run")
     assert host.node_ids() == before
     assert ready["apply.run"].button.enabled
 

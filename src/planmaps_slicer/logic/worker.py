@@ -19,6 +19,8 @@ from planmaps.optional import MissingPackageError
 GRACE_S = 3.0
 """How long a cancelled command may take to remove what it has half written."""
 _MISSING_PACKAGE = re.compile(r"(.+) needs the package (\S+)\. Install it")
+_NO_CAUSE = re.compile(r"(?m)^(pid \d+|progress [\d.]+ .*|error: \[.*\] exit abnormally .*)\n")
+"""Lines that explain no failure. The last is PythonSlicer's for an interpreter that was killed."""
 
 
 class Worker:
@@ -53,7 +55,7 @@ class Worker:
         """What the command printed, or its refusal as an exception."""
         if self._process.returncode == 0:
             return dict(json.loads(self._out.read_text(encoding="utf-8")))
-        text = re.sub(r"(?m)^(pid \d+|progress [\d.]+ .*)\n", "", self._text()).strip()
+        text = _NO_CAUSE.sub("", self._text()).strip()
         refusal = re.search(r"^planmaps: (.*)", text, re.MULTILINE | re.DOTALL)
         if self._process.returncode != 2 or not refusal:
             cause = text[-2000:] or "It may have run out of memory."
