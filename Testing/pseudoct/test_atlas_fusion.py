@@ -101,6 +101,14 @@ def test_one_poor_atlas_does_not_ruin_the_default(case):
     assert case.error(case.make("mean", known=known)).mean() > 1.3 * case.error(case.make("mean")).mean()
 
 
+def test_with_one_misplaced_atlas_the_default_still_beats_the_patients_own_classes(case, library):
+    poor = case.known["a"]
+    known = {"a": replace(poor, ct=np.roll(poor.ct, 2, axis=1), mr=np.roll(poor.mr, 2, axis=1))}
+    fcm = case.error(planmaps.method("pct", "fcm").fit().apply(case.head)).mean()
+    assert case.error(case.make("mean", library.subset("a"), known)).mean() > 1.2 * fcm
+    assert case.error(case.make(None, library.subset("a"), known)).mean() < fcm
+
+
 def test_another_weighting_beats_water_and_says_so(case, library):
     maps = planmaps.method("pct").fit(library.without("c")).apply(case.person.t2)
     assert case.error(maps).mean() < 0.75 * case.error(case.make("water")).mean()
@@ -134,7 +142,7 @@ def test_what_no_atlas_covers_is_flagged_and_a_missing_vertex_still_gets_a_skull
     missing = flags & Flag.NO_COVERAGE > 0
     assert missing[:10][case.head.mask[:10]].all()
     assert missing[15:55].mean() < 0.002
-    assert np.median(hu[:9][case.body[:9]]) == 0
+    assert np.abs(hu - truth)[:9][case.body[:9]].mean() < np.abs(truth)[:9][case.body[:9]].mean()  # beats water
     assert hu[55:][missing[55:] & (truth[55:] > 600)].mean() > 500
     assert told(maps, "beyond every atlas")
 

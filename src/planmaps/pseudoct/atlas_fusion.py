@@ -15,13 +15,14 @@ from planmaps.progress import Progress, within
 from planmaps.pseudoct.atlas import VOLUMES, Atlas
 from planmaps.pseudoct.correction import Correction
 from planmaps.pseudoct.deform import DeformedAtlas, Patient, covered, deform_all, mean_hu, sound
-from planmaps.pseudoct.evidence import WATER_UNCERTAINTY_HU, atlas_uncertainty, flags_of, patch_uncertainty
+from planmaps.pseudoct.evidence import WATER_UNCERTAINTY_HU, atlas_uncertainty, boneless, flags_of, patch_uncertainty
 from planmaps.pseudoct.leave_one_out import deformation_errors, tuning_errors
 from planmaps.pseudoct.library import AtlasLibrary
 from planmaps.pseudoct.method import Estimate, Estimator, PseudoCTMethod
 from planmaps.pseudoct.mr import HeadMR
 from planmaps.pseudoct.patch import patch_votes
 from planmaps.pseudoct.prgp import NEIGHBOURS, Kernel, Process, histogram_matched
+from planmaps.pseudoct.second_opinion import with_classes
 from planmaps.registration.raster import Raster, regridded
 
 _RESERVES = 2  # atlases that `single` keeps, in case its first can't be registered
@@ -69,7 +70,10 @@ class AtlasFusion(PseudoCTMethod):
         """HU and their uncertainty, on the patient's grid."""
         if self.scheme == "patch":
             votes = patch_votes(patient, atlases, within(progress, 0, 0.7))
-            hu = Correction(patient, votes, covered(atlases), len(atlases)).hu()
+            correction = Correction(patient, votes, covered(atlases), len(atlases))
+            hu = correction.hu()
+            doubt = correction.doubt * ~boneless(hu, patient, atlases)  # the classes would close a hole in the skull
+            hu = with_classes(hu, head, patient, doubt, correction.covered)
             return hu, patch_uncertainty(hu, patient, atlases, votes)
         hu = mean_hu(atlases)
         return hu, atlas_uncertainty(hu, patient, atlases)

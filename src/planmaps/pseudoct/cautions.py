@@ -13,7 +13,7 @@ _CHILD_SIZE = 0.92  # of the smallest atlas; a head has that size at about five 
 _WORTH_TELLING_CM3 = 2.0
 _FLAG_ADVICE = {
     Flag.UNUSUAL_ANATOMY: "looks like no atlas. Look there for surgery, an implant or a tumour",
-    Flag.NO_COVERAGE: "lies beyond every atlas, so its HU are a guess (water, for the most part)",
+    Flag.NO_COVERAGE: "lies beyond every atlas, so its HU are a guess",
 }
 
 

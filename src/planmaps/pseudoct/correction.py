@@ -6,21 +6,18 @@ proportion to the doubt in the atlases: hardly at all where many match well, ful
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from planmaps.pseudoct.atlas import AIR_HU
 from planmaps.pseudoct.deform import Patient
 from planmaps.pseudoct.patch import Votes
-from planmaps.registration.raster import Raster, blurred
+from planmaps.registration.raster import blurred
 
 _SOFT_HU = 40
 _NO_SIGNAL, _FULL_SIGNAL = 0.2, 0.6  # of the brain's: noise stays below the first, and muscle reaches the second
 _GOOD_MATCH, _POOR_MATCH, _NO_MATCH = 0.12, 0.25, 0.4
 _SHARPENING = 0.4
-_VAULT_MM = 45.0
 
 
 def ramp(values: np.ndarray, zero: float, one: float) -> np.ndarray:
@@ -37,7 +34,7 @@ class Correction:
     atlases: int
 
     def hu(self) -> np.ndarray:
-        hu = self._without_air_in_tissue(self._with_vertex(self.votes.hu))
+        hu = self._without_air_in_tissue(self.votes.hu)
         hu = self._with_skull_edges(*self._with_sinus_walls(self._with_airways(hu)))
         return self._sharpened(hu)
 
@@ -87,25 +84,6 @@ class Correction:
             return 1.0
         slopes = np.abs(np.gradient(self._near(self.patient.mask, 10), *steps_mm))
         return ramp(excess_mm * slopes[np.argmax(steps_mm)] / (np.linalg.norm(slopes, axis=0) + 1e-3), 2.0, 1.0)
-
-    def _with_vertex(self, hu: np.ndarray) -> np.ndarray:
-        """Many CTs stop short of the vertex. There, the layers of the vault go on at the same depth under the skin."""
-        grid, mask = self.patient.grid, self.patient.mask
-        axes = np.ogrid[tuple(slice(n) for n in grid.shape)]
-        height_mm: Any = sum(
-            (along * step_mm).astype(np.float32) for along, step_mm in zip(axes, grid.axes_mm[2, ::-1], strict=True)
-        )
-        below_top_mm = height_mm[mask].max() - height_mm
-        missing = mask & ~self.covered & (below_top_mm < _VAULT_MM)
-        known = mask & self.covered & (below_top_mm < _VAULT_MM)
-        if missing.sum() < 0.005 * known.sum() or known.sum() < missing.sum():
-            return hu
-        coarse = Raster(mask, grid).coarse(2.0)
-        depth_mm = ndimage.distance_transform_edt(coarse.voxels > 0.5, coarse.grid.spacing_mm[::-1])
-        layers = Raster(depth_mm, coarse.grid).on(grid).voxels.astype(np.intp)
-        counts = np.bincount(layers[known], minlength=layers.max() + 1)
-        profile = np.bincount(layers[known], hu[known], len(counts)) / np.maximum(counts, 1)
-        return np.where(missing, profile.astype(np.float32)[layers], hu)
 
     def _without_air_in_tissue(self, hu: np.ndarray) -> np.ndarray:
         """What gives signal is no air. At the skin, that makes the outline the patient's."""

@@ -49,7 +49,7 @@ def _with_floor(variance: np.ndarray, hu: np.ndarray, atlases: Sequence[Deformed
 
 def flags_of(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     reached = covered(atlases)
-    unusual = _unusual(patient, atlases) | _boneless(hu, patient, atlases)
+    unusual = _unusual(patient, atlases) | boneless(hu, patient, atlases)
     return np.where(reached, unusual * np.uint16(Flag.UNUSUAL_ANATOMY), np.uint16(Flag.NO_COVERAGE))
 
 
@@ -76,7 +76,7 @@ def _unusual(patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     return regridded(blurred(odd, mask.grid, 3.0), mask.grid, patient.grid) > 0.45
 
 
-def _boneless(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
+def boneless(hu: np.ndarray, patient: Patient, atlases: Sequence[DeformedAtlas]) -> np.ndarray:
     """Where every atlas has bone and the patient's MR has ruled most of it out: a hole in the skull."""
     grid = respaced(patient.grid, np.maximum(patient.grid.spacing_mm, 2.5).tolist())
 
