@@ -103,6 +103,13 @@ def test_an_incomplete_table_is_refused(tmp_path, text, message):
         read_cohort(tmp_path / "t.csv")
 
 
+def test_paths_may_name_a_series_and_come_from_windows(tmp_path):
+    (tmp_path / "a/export").mkdir(parents=True)
+    (tmp_path / "t.csv").write_text("subject,low,high,materials\na,a/export#1,a\\export#2,seven-materials")
+    (subject,) = read_cohort(tmp_path / "t.csv")
+    assert subject.channels == {"low": f"{tmp_path}/a/export#1", "high": f"{tmp_path}/a/export#2"}
+
+
 @pytest.mark.torch
 def test_a_cohort_alone_makes_a_model_that_names_nobody(cli, table, tmp_path):
     import planmaps

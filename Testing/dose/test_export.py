@@ -203,6 +203,14 @@ def test_a_map_from_another_frame_of_reference_is_refused(tmp_path):
         export_series(image, source(tmp_path / "ct"), tmp_path / "out")
 
 
+def test_of_two_frames_in_one_folder_the_maps_own_is_taken(tmp_path):
+    source(source(tmp_path / "ct", FrameOfReferenceUID="2.25.98"), FrameOfReferenceUID="2.25.99")
+    image = labelled("rsp")
+    image.SetMetaData("planmaps_acquisition", '{"frame_of_reference_uid": "2.25.99"}')
+    export_series(image, tmp_path / "ct", tmp_path / "out")
+    assert {file.FrameOfReferenceUID for file in datasets(tmp_path / "out")} == {"2.25.99"}
+
+
 def test_a_cancelled_export_leaves_nothing(tmp_path):
     def cancel(fraction, step):
         raise Cancelled

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from planmaps.errors import PlanmapsError
+from planmaps.evaluate.results import Results
 from planmaps.evaluate.statistics import compare_methods, correlation, describe, match_groups, paired_test
 
 # Student's sleep data (1908), for which R gives t = -4.0621, p = 0.002833, interval -2.4599 to -0.7001.
@@ -96,3 +97,9 @@ def test_correlation_and_groups_from_a_table(cli, tmp_path):
     assert cli("stats", "correlate", table, "Age", "rmsd", "--json").json["correlations"][0]["spearman_r"] > 0.999
     groups = cli("stats", "groups", table, "age", "sex", "--by", "group", "--json").json["groups"]
     assert [row["test"] for row in groups] == ["Welch t", "Fisher exact"]
+
+
+def test_rows_of_means_are_no_cases_and_an_accent_has_one_spelling(tmp_path):
+    rows = "a,M\u00fcller,1\nb,Mu\u0308ller,2\nMean,M\u00fcller,1.5\nSt. dev.,M\u00fcller,0.7\n"
+    (tmp_path / "t.csv").write_text("case,method,mae\n" + rows, encoding="utf-8")
+    assert Results.read([tmp_path / "t.csv"]).metric("mae") == {"Müller": [1, 2]}

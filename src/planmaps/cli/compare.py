@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Any) -> None:
-    parser = common.add_command(commands, "compare", run, "Errors of a map against a reference, overall and by region")
+    parser = common.add_command(commands, "compare", run, "errors of a map against a reference, overall and by region")
     parser.add_argument("estimate", metavar="ESTIMATE", help="a volume file or DICOM folder")
     parser.add_argument(
         "reference", metavar="REFERENCE", help="the same; or labels (--materials); or a CT (--thresholds)"

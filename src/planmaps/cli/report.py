@@ -76,9 +76,11 @@ def _refuse_existing(args: Namespace) -> None:
 
 
 def _deliver(args: Namespace, report: "Report") -> None:
+    from planmaps.studies.report import heading
+
     page = report.save(args.output, args.overwrite)
     lines = [f"Wrote {page} and report.csv.", *(f"Needs attention: {item}" for item in report.outside)]
-    lines += dict.fromkeys(row["reason"] for row in report.tables.get("not_evaluated", []))
+    lines += [f"{heading(row['check'])}. {row['reason']}" for row in report.tables.get("not_evaluated", [])]
     common.show(args, {"report": str(page), **report.summary()}, "\n".join(lines))
 
 

@@ -9,7 +9,7 @@ from planmaps.cli.workers import add_workers, workers
 
 
 def register(commands: Any) -> None:
-    summary = "Repeat a paper's study."
+    summary = "repeat a paper's study"
     studies = commands.add_parser("study", help=summary, description=summary)
     subcommands = studies.add_subparsers(title="studies", metavar="STUDY", required=True)
     parser = common.add_command(

@@ -13,6 +13,7 @@ from planmaps.evaluate.masks import open_labels
 from planmaps.evaluate.reference import SCHEMES, MaterialTable, label_by_thresholds, reference_from_labels
 from planmaps.io.output import PathText
 from planmaps.io.resample import resampled
+from planmaps.io.roles import Choice
 from planmaps.io.series import Series
 from planmaps.io.tables import TableRow, read_table
 from planmaps.io.volumes import Volume, open_series
@@ -93,9 +94,10 @@ def _subject(row: TableRow, folder: Path) -> Subject:
         text = row.text(column)
         if column == "materials" and text.lower() in SCHEMES:
             return text.lower()
-        if not (folder / text).exists():
-            raise PlanmapsError(f"{row.where}: {column} names {folder / text}, which does not exist.")
-        return str(folder / text)
+        path = row.path(column, folder)
+        if not Choice.parse(path).path.exists():
+            raise PlanmapsError(f"{row.where}: {column} names {path}, which does not exist.")
+        return str(path)
 
     given = [column for column in row.cells if row.text(column)]
     channels = {column: located(column) for column in given if column in ROLES or column.startswith("vmi_")}

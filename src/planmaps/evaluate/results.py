@@ -1,5 +1,6 @@
 """A cohort's results: a value for each case, method and metric."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ CASE_COLUMNS = ("case", "patient", "subject", "patient_id", "id", "name")
 MAX_METHODS = 40
 _PART_COLUMNS = ("region", "structure", "beam")
 _MISSING = {"", "-", "–", "na", "n/a", "#n/a", "nan", "none"}
+_SUMMARIES = {"mean", "average", "median", "sd", "std", "stdev", "standarddeviation", "minimum", "maximum"}
 Rows = list[dict[str, Any]]
 
 
@@ -33,8 +35,8 @@ class Results:
         return list(self._methods.values())
 
     def add(self, case: str, method: str, metrics: Mapping[str, float | None]) -> None:
-        case = self._cases.setdefault(case.casefold(), case)
-        method = self._methods.setdefault(method.casefold(), method)
+        case = self._cases.setdefault(_key(case), case)
+        method = self._methods.setdefault(_key(method), method)
         if len(self._methods) > MAX_METHODS:
             raise PlanmapsError(f"At most {MAX_METHODS} methods can be compared. Is the column `method` the right one?")
         for metric, value in metrics.items():
@@ -52,7 +54,7 @@ class Results:
         """
         results = cls()
         for path in paths:
-            rows = read_table(path, ())
+            rows = _rows_of_cases(path)
             case = case_column(rows, path)
             columns = [key for key in _numeric_columns(rows) if key not in (case, "method", *_PART_COLUMNS)]
             if not columns:
@@ -106,7 +108,7 @@ class Results:
 
 def correlate_columns(path: PathText, x: str, y: str) -> Rows:
     """The correlation between two columns of a table, for each method if it has that column."""
-    rows = read_table(path, ())
+    rows = _rows_of_cases(path)
     x, y = (_spelling(name, rows[0].cells, "column") for name in (x, y))
     return [
         ({"method": method} if method else {})
@@ -117,7 +119,7 @@ def correlate_columns(path: PathText, x: str, y: str) -> Rows:
 
 def compare_groups(path: PathText, by: str, columns: Sequence[str]) -> Rows:
     """Whether the two groups that the column `by` names differ in each of `columns`."""
-    rows = read_table(path, ())
+    rows = _rows_of_cases(path)
     groups = _grouped(rows, _spelling(by, rows[0].cells, "column"))
     if len(groups) != 2:
         raise PlanmapsError(f"The column {by} must name two groups, not {len(groups)}.")
@@ -137,10 +139,25 @@ def case_column(rows: Sequence[TableRow], path: PathText) -> str:
     raise PlanmapsError(f"{path} needs a column named case, but has {', '.join(rows[0].cells)}.")
 
 
+def _rows_of_cases(path: PathText) -> list[TableRow]:
+    """Without the rows of means and spreads that people add under a table."""
+    rows = read_table(path, ())
+    case = next((column for column in CASE_COLUMNS if column in rows[0].cells), None)
+    return [row for row in rows if not (case and _letters(row.text(case)) in _SUMMARIES)] or rows
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, _key(text)))
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def _grouped(rows: Sequence[TableRow], column: str) -> dict[str, list[TableRow]]:
     groups: dict[str, list[TableRow]] = {}
     for row in rows:
-        groups.setdefault(row.text(column).casefold(), []).append(row)
+        groups.setdefault(_key(row.text(column)), []).append(row)
     return {group[0].text(column): group for group in groups.values()}
 
 
@@ -166,11 +183,8 @@ def _numeric_columns(rows: Sequence[TableRow]) -> list[str]:
 
 
 def _spelling(name: str, known: Iterable[str], kind: str) -> str:
-    def letters(text: str) -> str:
-        return "".join(filter(str.isalnum, text.casefold()))
-
     known = list(known)
     for candidate in [name] if name in known else known:
-        if letters(candidate) == letters(name):
+        if _letters(candidate) == _letters(name):
             return candidate
     raise PlanmapsError(f"There is no {kind} {name!r}. There are: {', '.join(known)}.")

@@ -45,7 +45,7 @@ def export_series(
     `quantity` is needed only if the map's header doesn't name it. Returns what was written, and warnings.
     """
     series = open_series(volume)
-    quantity, source = _quantity(series, quantity), Source.open(like)
+    quantity, source = _quantity(series, quantity), Source.open(like, series.acquisition.frame_of_reference_uid)
     earlier = _earlier_export(Path(output))
     refuse_existing(earlier, overwrite)
     _refuse_other_source(series, source)

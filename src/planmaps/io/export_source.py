@@ -35,8 +35,8 @@ class Source:
     notes: tuple[str, ...]
 
     @classmethod
-    def open(cls, like: PathText) -> "Source":
-        stack = _stack(like)
+    def open(cls, like: PathText, frame_of_reference_uid: str | None) -> "Source":
+        stack = _stack(like, frame_of_reference_uid)
         check_role(stack.name, stack.acquisition, None)
         header, identity = stack.files[0].dataset(), Dataset()
         for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
@@ -75,10 +75,11 @@ class Source:
         )
 
 
-def _stack(like: PathText) -> Stack:
-    """Series that agree in all that matters here, such as a dual-energy pair, need no choice."""
+def _stack(like: PathText, frame_of_reference_uid: str | None) -> Stack:
+    """Series in the map's frame that agree in all that matters here, such as a dual-energy pair, need no choice."""
     stacks = find_stacks(like) if Path(like).exists() else []
     volumes = [stack for stack in stacks if stack.acquisition.role not in NOT_VOLUMES]
+    volumes = [one for one in volumes if one.acquisition.frame_of_reference_uid == frame_of_reference_uid] or volumes
     if len({tuple(stack.files[0].text(key) for key in _IDENTITY) for stack in volumes}) == 1:
         return max(volumes, key=lambda stack: len(stack.frames))
     if Path(like).exists() and not stacks:

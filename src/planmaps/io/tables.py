@@ -48,6 +48,10 @@ class TableRow:
             raise PlanmapsError(f"{self.where}: the table has more than one column {column}. Remove or rename one.")
         return self.cells.get(column, "").strip()
 
+    def path(self, column: str, beside: Path) -> Path:
+        """Counted from the folder `beside`. Windows' "Copy as path" adds quotes and backslashes."""
+        return beside / Path(self.text(column).strip('"').replace("\\", "/")).expanduser()
+
     def optional_number(self, column: str) -> float | None:
         return None if self.text(column).lower() in _NO_VALUE else self.number(column)
 

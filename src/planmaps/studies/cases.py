@@ -73,14 +73,9 @@ def _in_table(path: PathText) -> list[Case]:
         if not row.text(name):
             raise PlanmapsError(f"{row.where}: the case has no name.")
     return [
-        Case(row.text(name), {role: _located(row.text(key), beside) for key, role in columns.items() if row.text(key)})
+        Case(row.text(name), {role: str(row.path(key, beside)) for key, role in columns.items() if row.text(key)})
         for row in rows
     ]
-
-
-def _located(text: str, beside: Path) -> str:
-    """Windows' "Copy as path" adds quotes, and its separators mean nothing elsewhere."""
-    return str(beside / Path(text.strip('"').replace("\\", "/")).expanduser())
 
 
 def _in_folder(folder: Path, leave_out: PathText | None) -> list[Case]:

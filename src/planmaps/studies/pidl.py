@@ -129,7 +129,7 @@ def variants(names: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Dec
     for name in names or [row.name for row in rows("dect") if row.name != "cyclegan"]:
         default = method("dect", name)
         if default.name == "cyclegan":
-            raise PlanmapsError("The cycle-GAN has a study of its own: planmaps study cyclegan.")
+            raise PlanmapsError("The cycle-GAN has a study of its own: planmaps study noise.")
         own = {key: value for key, value in settings.items() if key in default.settings}
         found[default.name], unused = method("dect", name, **own), unused - set(own)
         published = {"as_published": True} if default.name == "empirical" else _PAPER_TRAINING
@@ -160,14 +160,15 @@ class Study:
             tuple(map(row.text, ("quantity", "phantom", "site", "region"))): row for row in read_table(_PUBLISHED, ())
         }
         table = []
-        for label in self.methods:
+        for label, chosen in self.methods.items():
+            column = chosen.name.replace("-", "_")
             for key, values in self._voxels(label).items():
                 row: dict[str, Any] = {"case": " ".join(key), "method": label}
                 row |= dict(zip(("phantom", "site", "tissue"), key, strict=True)) | {"voxels": values.shape[-1]}
                 for quantity, (estimate, truth) in zip(QUANTITIES, values, strict=True):
                     found, paper = errors(estimate, truth, relative=True), printed.get((quantity, *key))
                     row |= {f"{quantity}_{name}": found[name] for name in ("mape", "ape_sd", "me_percent")}
-                    row[f"{quantity}_mape_paper"] = paper and paper.optional_number(self.methods[label].name)
+                    row[f"{quantity}_mape_paper"] = paper and paper.optional_number(column)
                 table.append(row)
         return table
 
