@@ -1,6 +1,7 @@
 """A map as a DICOM Parametric Map, which carries its real values and their unit."""
 
 import math
+import warnings
 from pathlib import Path
 
 import highdicom as hd
@@ -39,6 +40,8 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
         if element.VR in ("DA", "TM", "CS"):
             template[element.tag].clear()
     template.pop("SpecificCharacterSet", None)
+    # The highdicom that Slicer bundles has no other way to give the window. The caller restores the filters.
+    warnings.filterwarnings("ignore", "Arguments 'window_center'")
     dataset = hd.pm.ParametricMap(
         source_images=[template],
         pixel_array=stored,
