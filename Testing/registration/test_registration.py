@@ -117,3 +117,11 @@ def test_it_can_be_cancelled_and_refuses_what_it_cannot_align(head):
         register(head.t1[:, :, 30:31], head.t2)
     with pytest.raises(PlanmapsError, match="blank"):
         register(head.t1, head.t2 * 0)
+
+
+@pytest.mark.parametrize("shape", [(5, 130, 49), (73, 9, 100)])
+def test_a_blur_of_long_axes_is_scipys(shape):
+    voxels, spacing_mm = np.random.default_rng(0).random((2, *shape), np.float32), (0.8, 1.0, 2.0)
+    sigmas = (0, *(2.5 / step for step in spacing_mm[::-1]))
+    total, weight = (ndimage.gaussian_filter(v, sigmas, mode="constant") for v in (voxels, np.ones_like(voxels)))
+    assert np.abs(blurred(voxels, Grid(shape[::-1], spacing_mm), 2.5) - total / weight).max() < 1e-4

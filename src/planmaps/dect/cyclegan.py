@@ -1,4 +1,4 @@
-"""The residual attention cycle-GAN (Wang et al.), trained from a calibration scan alone or from a cohort."""
+"""The residual attention cycle-GAN, trained from a calibration scan alone or from a cohort."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace

@@ -1,4 +1,4 @@
-"""Physics-informed deep learning (Chang et al.): six voxel networks, each with or without the physics loss."""
+"""Physics-informed deep learning: six voxel networks, each with or without the physics loss."""
 
 import math
 from collections.abc import Mapping, Sequence

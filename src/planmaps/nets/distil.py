@@ -18,6 +18,8 @@ from planmaps.progress import Progress
 
 _WIDTH = 48
 _CAUTIONS = (2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
+_TABLE_CAUTIONS = (0.5, 1.0, *_CAUTIONS)
+"""A table's doubt is nearly a bound, where a distilled network's is a typical error."""
 _FAITHFUL_SHARE = 0.999
 
 
@@ -35,7 +37,7 @@ def with_shortcut(
         else _student(model.network, features.T, box, steps, progress)
     )
     exact = model.by_network(choosing)
-    for caution in _CAUTIONS:
+    for caution in _TABLE_CAUTIONS if isinstance(shortcut, Table) else _CAUTIONS:
         quick = replace(model, shortcut=shortcut, caution=np.array(caution, np.float32))
         if _fidelity(quick, choosing, exact)["within_tolerance_percent"] >= 100 * _FAITHFUL_SHARE:
             kind = "table" if isinstance(shortcut, Table) else "distilled network"

@@ -1,6 +1,6 @@
 """The cycle-GAN's U-Net, with residual blocks and attention gates, and its discriminator.
 
-After Wang et al., "Learning-based stopping power mapping on dual-energy CT for proton radiation therapy".
+After "Learning-based stopping power mapping on dual-energy CT for proton radiation therapy".
 There are no normalisation layers: they would discard the absolute CT number.
 """
 

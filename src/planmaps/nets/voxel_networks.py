@@ -1,4 +1,4 @@
-"""The six networks of Chang et al.'s physics-informed deep learning: a voxel's channels in, two numbers out.
+"""The six networks of the PIDL paper: a voxel's channels in, two numbers out.
 
 The paper's figure of their wiring is not available. Here the residual networks convolve along the channels, and
 "dual" means a shared trunk with one stream for each output.

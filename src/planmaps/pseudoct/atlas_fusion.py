@@ -1,4 +1,4 @@
-"""Pseudo-CT from deformed atlases: the schemes of Uh et al. 2014 (Med Phys 41:051711), and `patch`."""
+"""Pseudo-CT from deformed atlases: the atlas paper's schemes (docs/methods.md), and `patch`."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor

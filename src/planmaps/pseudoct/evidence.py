@@ -14,7 +14,7 @@ from planmaps.pseudoct.patch import Votes
 from planmaps.registration.raster import Raster, blurred, regridded, respaced
 
 WATER_UNCERTAINTY_HU = 400.0
-"""About the RMSD of water in a head (391 HU in Uh et al. 2014)."""
+"""About the RMSD of water in a head (391 HU in the atlas paper)."""
 _SOFT_TISSUE_HU = 15.0
 _BONE_VARIATION = 0.12  # of its HU, between people; MR doesn't show it
 _MISREGISTRATION_MM = 1.5

@@ -12,7 +12,8 @@ import SimpleITK as sitk
 from planmaps.io.grid import Grid
 
 _CHUNK = 1 << 15  # points interpolated at once: their intermediates stay in the cache
-_SLAB_VOXELS = 1 << 22
+_SLAB_VOXELS = 1 << 18
+_BLOCK_ROWS = 24
 
 
 def gaussian_matrix(targets: np.ndarray, sources: int, sigma: float) -> np.ndarray:
@@ -34,11 +35,31 @@ def separable(voxels: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     lead, (slices, rows, columns) = voxels.shape[:-3], voxels.shape[-3:]
     planes = voxels.reshape(-1, rows, columns)
     filtered = np.empty((len(planes), len(along_j), len(along_i)), np.float32)
-    step = max(1, _SLAB_VOXELS // (rows * columns))
+    step, blocks_j, blocks_i = max(1, _SLAB_VOXELS // (rows * columns)), _blocks(along_j), _blocks(along_i)
     for start in range(0, len(planes), step):
-        lines = planes[start : start + step].astype(np.float32, copy=False).reshape(-1, columns) @ along_i.T
-        np.matmul(along_j, lines.reshape(-1, rows, len(along_i)), out=filtered[start : start + step])
-    return (along_k @ filtered.reshape(*lead, slices, -1)).reshape(*lead, *map(len, matrices))
+        slab = planes[start : start + step].astype(np.float32, copy=False)
+        lines = np.empty((len(slab), rows, len(along_i)), np.float32)
+        for made, read, block in blocks_i:
+            np.matmul(slab.reshape(-1, columns)[:, read], block.T, out=lines.reshape(-1, len(along_i))[:, made])
+        for made, read, block in blocks_j:
+            np.matmul(block, lines[:, read], out=filtered[start : start + step, made])
+    result = np.empty((*lead, len(along_k), filtered[0].size), np.float32)
+    for made, read, block in _blocks(along_k):
+        np.matmul(block, filtered.reshape(*lead, slices, -1)[..., read, :], out=result[..., made, :])
+    return result.reshape(*lead, *map(len, matrices))
+
+
+def _blocks(matrix: np.ndarray) -> list[tuple[slice, slice, np.ndarray]]:
+    """Rows, columns and values of blocks along the matrix's band. Skipping the zeros keeps the work linear."""
+    if matrix.shape[1] <= 2 * _BLOCK_ROWS:
+        return [(slice(None), slice(None), matrix)]
+    blocks = []
+    for start in range(0, len(matrix), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        used = matrix[rows].any(axis=0)
+        columns = slice(used.argmax(), len(used) - used[::-1].argmax())
+        blocks.append((rows, columns, matrix[rows, columns]))
+    return blocks
 
 
 def blurred(voxels: np.ndarray, grid: Grid, sigma_mm: float) -> np.ndarray:

@@ -35,7 +35,7 @@ def write_report(study: Study, folder: Path) -> None:
     page.text(
         f"Figures are mean absolute percentage errors (MAPE) inside each tissue, {EROSION_MM:g} mm from its edges. "
         '"As published" networks learn from the inserts alone and filter no noise. '
-        '"Paper" is the same method in Appendix B of Chang et al.'
+        '"Paper" is the same method in Appendix B of the PIDL paper.'
     )
     for quantity, title in _TITLES.items():
         page.table(study.summary(quantity), f"MAPE of {title} in percent, averaged over phantoms and sites")
