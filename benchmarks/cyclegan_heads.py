@@ -29,7 +29,7 @@ def contest(title, library, heads, **settings):
         scores = [scored(model, mr, ct) for mr, ct in heads]
         row = {"method": method.name} | {key: float(np.mean([score[key] for score in scores])) for key in COLUMNS}
         table.append(row | {"fit CPU s": fitted - start, "CPU s a head": (time.process_time() - fitted) / len(heads)})
-        print_table(title, table)
+    print_table(title, table)
 
 
 def simulated(library):

@@ -281,7 +281,6 @@ def main(jobs, sizes):
                 if size == "tenfold" and (usual := rows.get((name, "usual"))):
                     doors = [f"{door} s" for door in ("command", "Python", "Logic", "panel")]
                     row["worst x usual"] = max(row[door] / usual[door] for door in doors)
-                print(".", end="", flush=True)
             print_table(f"Simulated inputs: {size}", [rows[name, size] for name in jobs], 1)
             shutil.rmtree(scratch / size)
 
