@@ -56,7 +56,7 @@ def _blocks(matrix: np.ndarray) -> list[tuple[slice, slice, np.ndarray]]:
     blocks = []
     for start in range(0, len(matrix), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        used = matrix[rows].any(axis=0)
+        used = np.asarray(matrix[rows].any(axis=0))
         columns = slice(used.argmax(), len(used) - used[::-1].argmax())
         blocks.append((rows, columns, matrix[rows, columns]))
     return blocks
