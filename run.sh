@@ -45,6 +45,8 @@ if ! cmp -s pyproject.toml ".venv/installed-$extras"; then
     cp pyproject.toml ".venv/installed-$extras"
 fi
 
+.venv/bin/python -m compileall -q src # as a plain install does; it saves a tenth of a second a command
+
 if [ "$extras" = test ]; then
     install_debian_packages
     OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 exec .venv/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile "${@:2}"

@@ -1,5 +1,6 @@
 """What the benchmarks share: real data, timing, peak memory and tables."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,7 @@ def real_data(relative: str) -> Path:
 
 def run(*command: object) -> Run:
     """Wall time and peak memory of a whole command."""
+    os.sync()  # or it would pay for the writing of the one before
     with tempfile.TemporaryDirectory() as scratch:
         figures = Path(scratch) / "figures"
         arguments = [sys.executable, "-c", _MEASURE, str(figures), *map(str, command)]
@@ -53,6 +55,7 @@ def planmaps(*arguments: object) -> Run:
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     """Seconds and result of a call in this process."""
+    os.sync()
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result

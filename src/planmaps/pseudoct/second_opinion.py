@@ -29,7 +29,7 @@ def with_classes(hu: np.ndarray, head: HeadMR, patient: Patient, doubt: np.ndarr
     by_label = np.array([0, *(BULK[label].coefficients[0] for label in sorted(CLASSES))], np.float32)
     bulk_hu = regridded(by_label[classes.voxels], classes.grid, patient.grid)
     trust = ramp(_agreement(hu, bulk_hu, Raster(patient.mask & covered, patient.grid)), *_AGREEMENT)
-    return hu + trust * np.where(covered, _MOST_SHARE * doubt, np.float32(1)) * (bulk_hu - hu)
+    return hu + trust * np.where(covered, _MOST_SHARE * doubt**2, np.float32(1)) * (bulk_hu - hu)
 
 
 def _agreement(hu: np.ndarray, bulk_hu: np.ndarray, region: Raster) -> np.ndarray:
