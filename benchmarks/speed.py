@@ -1,7 +1,8 @@
 """Every speed benchmark, one after the other: python benchmarks/speed.py [PART ...] [--peers PYTHON]
 
 Each times its peer or baseline in the same run. PYTHON is that of an environment with antspyx, itk-elastix and
-pymedphys, which can't share ours; without it those peers are left out. Use an idle machine, and allow an hour.
+pymedphys (with numba and SimpleITK), which can't share ours; without it those peers are left out.
+Use an idle machine, and allow an hour.
 """
 
 import argparse
