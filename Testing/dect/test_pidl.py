@@ -211,14 +211,21 @@ class TestCommands:
         assert np.median(rsp[PHANTOM.mask("base")]) == pytest.approx(1, abs=0.01)
 
     def test_the_study_sets_its_errors_beside_the_papers(self, cli, tmp_path):
-        methods = [f"--method={name}" for name in ("rn-v2", "prn-v2", "empirical")]
+        methods = [f"--method={name}" for name in ("ann", "pann", "rn-v2", "prn-v2", "empirical")]
         settings = "--set", "steps=150", "--set", "shortcut=false", "--workers", 1
         result = cli("study", "pidl", *methods, *settings, "-o", tmp_path, "--json").json
         density = {row["method"]: row for row in result["density"]}
         assert density["empirical as published"]["lung"] == pytest.approx(26.8, abs=0.1)
+        assert density["ann"]["paper"] == pytest.approx(4.79, abs=0.01)
+        assert density["pann"]["paper"] == pytest.approx(3.71, abs=0.01)
         assert density["rn-v2"]["paper"] == pytest.approx(1.52, abs=0.01)
         assert density["prn-v2"]["paper"] == pytest.approx(1.62, abs=0.01)
-        assert [row["network"] for row in result["physics_loss"]] == ["rn-v2", "rn-v2 as published"]
+        assert [row["network"] for row in result["physics_loss"]] == [
+            "ann",
+            "ann as published",
+            "rn-v2",
+            "rn-v2 as published",
+        ]
         assert "simulated" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
     def test_the_study_refuses_an_option_that_no_method_has(self, cli, tmp_path):
