@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +41,10 @@ for number in range(int(count)):
 
 @dataclass
 class Job:
-    """`logic` and `panel` get the user, and a node for each of `files`; `panel` makes the choices before the clicks."""
+    """`logic` and `panel` get the user and the nodes: one for each of `files`, or what `load` makes of them.
+
+    `panel` makes the choices before the clicks.
+    """
 
     module: str
     files: list[Path]
@@ -50,8 +53,30 @@ class Job:
     python: Callable
     logic: Callable
     panel: Callable
-    clicks: list = field(default_factory=list)
-    before: Callable = lambda user, *nodes: nodes
+    clicks: list
+    load: Callable | None = None
+
+
+def volumes(folder, *names):
+    return [folder / f"{name}.nrrd" for name in names]
+
+
+def read(user, files):
+    return [user.host.read_volume(file) for file in files]
+
+
+def mapped(inputs, user, _):
+    """An RSP node that has its other maps and its source beside it, as a job leaves them."""
+    low, high = read(user, volumes(inputs.chest, "low", "high"))
+    return [user.logic.apply(model(inputs.scratch, "tissue"), low=low, high=high).rsp]
+
+
+def segmented(user, files):
+    dose = user.host.read_volume(files[0])
+    labels = slicer.modules.volumes.logic().AddArchetypeVolume(str(files[1]), "labels", 1)
+    segments = user.host.scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
+    slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(labels, segments)
+    return dose, segments
 
 
 def choosing(folds, *keys, **more):
@@ -63,7 +88,7 @@ def choosing(folds, *keys, **more):
 
 
 def dect_fit(inputs, out):
-    low, high = files = [inputs.phantom / f"{name}.nrrd" for name in ("low", "high")]
+    low, high = files = volumes(inputs.phantom, "low", "high")
 
     def python():
         scan = planmaps.DectScan(low=low, high=high)
@@ -83,7 +108,7 @@ def dect_fit(inputs, out):
 
 
 def dect_map(method, inputs, out):
-    low, high = files = [inputs.chest / f"{name}.nrrd" for name in ("low", "high")]
+    low, high = files = volumes(inputs.chest, "low", "high")
     file = model(inputs.scratch, method)
     return Job(
         DECT,
@@ -98,7 +123,7 @@ def dect_map(method, inputs, out):
 
 
 def pct_add(inputs, out):
-    mr, ct = files = [inputs.head / f"{name}.nrrd" for name in ("mr", "ct")]
+    mr, ct = files = volumes(inputs.head, "mr", "ct")
     return Job(
         PCT,
         files,
@@ -126,7 +151,7 @@ def pct_make(method, inputs, out):
 
 
 def compare_rsp(inputs, out):
-    files = [inputs.maps / f"{name}.nrrd" for name in ("rsp", "reference")]
+    files = volumes(inputs.maps, "rsp", "reference")
     return Job(
         DECT,
         files,
@@ -140,7 +165,7 @@ def compare_rsp(inputs, out):
 
 
 def wet(inputs, out):
-    rsp, reference = files = [inputs.maps / f"{name}.nrrd" for name in ("rsp", "reference")]
+    rsp, reference = files = volumes(inputs.maps, "rsp", "reference")
     return Job(
         DECT,
         files,
@@ -154,7 +179,7 @@ def wet(inputs, out):
 
 
 def gamma(inputs, out):
-    files = [inputs.doses / f"{name}.nrrd" for name in ("reference", "evaluated")]
+    files = volumes(inputs.doses, "reference", "evaluated")
     return Job(
         DECT,
         files,
@@ -168,14 +193,7 @@ def gamma(inputs, out):
 
 
 def dvh(inputs, out):
-    files = [inputs.doses / f"{name}.nrrd" for name in ("reference", "structures")]
-
-    def segmented(user, dose, labels):
-        volumes, segments = slicer.modules.volumes.logic(), user.host.scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
-        labels = volumes.AddArchetypeVolume(str(files[1]), "labels", 1)
-        slicer.modules.segmentations.logic().ImportLabelmapToSegmentationNode(labels, segments)
-        return dose, segments
-
+    files = volumes(inputs.doses, "reference", "structures")
     return Job(
         DECT,
         files,
@@ -190,27 +208,20 @@ def dvh(inputs, out):
 
 
 def report(inputs, out):
-    def mapped(user, low, high):
-        return [user.logic.apply(model(inputs.scratch, "tissue"), low=low, high=high).rsp]
-
     return Job(
         DECT,
-        [inputs.chest / f"{name}.nrrd" for name in ("low", "high")],
+        volumes(inputs.chest, "low", "high"),
         0,
         ["report", "patient", inputs.maps, "-o", out],
         lambda: patient_report(inputs.maps).save(out),
         lambda user, rsp: user.logic.patient_report(rsp, out),
         choosing(["clinic", "output"], "clinic.map"),
         [["report.run", out]],
-        mapped,
+        partial(mapped, inputs),
     )
 
 
 def export(inputs, out):
-    def mapped(user, _):
-        low, high = (user.host.read_volume(inputs.chest / f"{name}.nrrd") for name in ("low", "high"))
-        return [user.logic.apply(model(inputs.scratch, "tissue"), low=low, high=high).rsp]
-
     rsp = inputs.maps / "rsp.nrrd"
     return Job(
         DECT,
@@ -221,7 +232,7 @@ def export(inputs, out):
         lambda user, rsp: user.logic.export(rsp, out, like=inputs.dicom),
         choosing(["clinic", "output"], "clinic.map", **{"export.like.path": inputs.dicom}),
         [["export.run", out]],
-        mapped,
+        partial(mapped, inputs),
     )
 
 
@@ -232,6 +243,11 @@ JOBS = {
     **{name: partial(pct_make, name) for name in ("patch", "fcm")},
     **{"compare": compare_rsp, "range": wet, "gamma": gamma, "dvh": dvh, "report": report, "export": export},
 }
+
+
+def click_all(user, clicks):
+    for click in clicks:
+        user.click(*click)
 
 
 def measure(host, job, out):
@@ -247,10 +263,10 @@ def measure(host, job, out):
     row |= {"command s": command.seconds, "Python s": fresh(lambda: timed(job.python)[0])}
     for door in ("Logic", "panel"):
         user = User(host, host.open_widget(host.modules[job.module]))
-        nodes = job.before(user, *map(host.read_volume, job.files))
+        nodes = (job.load or read)(user, job.files)
         if door == "panel":
             job.panel(user, *nodes)
-            work = partial(lambda user: [user.click(*click) for click in job.clicks], user)
+            work = partial(click_all, user, job.clicks)
         else:
             work = partial(job.logic, user, *nodes)
         row[f"{door} s"] = fresh(partial(timed, work))[0]

@@ -49,10 +49,11 @@ def usable(calibration: Calibration, min_materials: int) -> tuple[Calibration, l
     distinct = calibration.distinct()
     if len(distinct) < min_materials:
         raise PlanmapsError(f"Too few inserts: a fit needs {min_materials} materials, and has {len(distinct)}.")
-    if not _bones(calibration):
+    bones = _bones(distinct)
+    if not bones:
         raise PlanmapsError("Too few inserts: a fit needs bone, which shows how the two energies differ.")
-    if len(_bones(calibration)) == 1:
-        notes.append(f"{_bones(calibration)[0].name} is the only bone in the fit, so it can't be left out to test it.")
+    if len(bones) == 1:
+        notes.append(f"{bones[0].name} is the only bone in the fit, so it can't be left out to test it.")
     read_hu = as_hu(pair.high, calibration.means[pair.high])
     expected_hu = as_hu(pair.high, SpectralModel.fit(calibration).channels_of(calibration.materials)[pair.high])
     misfit = np.abs(read_hu - expected_hu) / (80 + 0.12 * np.abs(expected_hu))
@@ -65,13 +66,15 @@ def usable(calibration: Calibration, min_materials: int) -> tuple[Calibration, l
     return calibration, notes + _uneven(calibration)
 
 
-def _bones(calibration: Calibration) -> list[Insert]:
-    return [insert for insert in calibration.distinct() if tissue_class(insert.material) == "bone"]
+def _bones(inserts: Sequence[Insert]) -> list[Insert]:
+    return [insert for insert in inserts if tissue_class(insert.material) == "bone"]
 
 
 def testable(calibration: Calibration) -> list[Insert]:
     """One insert of each material that a fit can do without."""
-    return [insert for insert in calibration.distinct() if [insert] != _bones(calibration)]
+    distinct = calibration.distinct()
+    bones = _bones(distinct)
+    return [insert for insert in distinct if [insert] != bones]
 
 
 def _uneven(calibration: Calibration) -> list[str]:

@@ -133,16 +133,19 @@ def compare_groups(path: PathText, by: str, columns: Sequence[str]) -> Rows:
 
 def case_column(rows: Sequence[TableRow], path: PathText) -> str:
     """The column that names the cases."""
-    for column in CASE_COLUMNS:
-        if column in rows[0].cells:
-            return column
+    if column := _any_case_column(rows):
+        return column
     raise PlanmapsError(f"{path} needs a column named case, but has {', '.join(rows[0].cells)}.")
+
+
+def _any_case_column(rows: Sequence[TableRow]) -> str | None:
+    return next((column for column in CASE_COLUMNS if column in rows[0].cells), None)
 
 
 def _rows_of_cases(path: PathText) -> list[TableRow]:
     """Without the rows of means and spreads that people add under a table."""
     rows = read_table(path, ())
-    case = next((column for column in CASE_COLUMNS if column in rows[0].cells), None)
+    case = _any_case_column(rows)
     return [row for row in rows if not (case and _letters(row.text(case)) in _SUMMARIES)] or rows
 
 

@@ -40,29 +40,30 @@ def write_parametric_map(series: Series, quantity: str, source: Source, folder: 
         if element.VR in ("DA", "TM", "CS"):
             template[element.tag].clear()
     template.pop("SpecificCharacterSet", None)
-    # The highdicom that Slicer bundles has no other way to give the window. The caller restores the filters.
-    warnings.filterwarnings("ignore", "Arguments 'window_center'")
-    dataset = hd.pm.ParametricMap(
-        source_images=[template],
-        pixel_array=stored,
-        series_instance_uid=hd.UID(),
-        series_number=ENCODINGS[quantity].series_number + 100,
-        sop_instance_uid=hd.UID(),
-        instance_number=1,
-        manufacturer="planmaps",
-        manufacturer_model_name=f"planmaps {quantity}",
-        software_versions=__version__,
-        device_serial_number="none",
-        contains_recognizable_visual_features=True,
-        real_world_value_mappings=[mapping],
-        window_center=round((sum(kind.window) / 2 - intercept) / slope),
-        window_width=round((kind.window[1] - kind.window[0]) / slope),
-        pixel_measures=hd.PixelMeasuresSequence(spacing_mm[1::-1], spacing_mm[2], spacing_mm[2]),
-        plane_orientation=hd.PlaneOrientationSequence(
-            "PATIENT", decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel())
-        ),
-        plane_positions=[hd.PlanePositionSequence("PATIENT", position_mm) for position_mm in positions_mm],
-    )
+    with warnings.catch_warnings():
+        # The highdicom that Slicer bundles has no other way to give the window.
+        warnings.filterwarnings("ignore", "Arguments 'window_center'")
+        dataset = hd.pm.ParametricMap(
+            source_images=[template],
+            pixel_array=stored,
+            series_instance_uid=hd.UID(),
+            series_number=ENCODINGS[quantity].series_number + 100,
+            sop_instance_uid=hd.UID(),
+            instance_number=1,
+            manufacturer="planmaps",
+            manufacturer_model_name=f"planmaps {quantity}",
+            software_versions=__version__,
+            device_serial_number="none",
+            contains_recognizable_visual_features=True,
+            real_world_value_mappings=[mapping],
+            window_center=round((sum(kind.window) / 2 - intercept) / slope),
+            window_width=round((kind.window[1] - kind.window[0]) / slope),
+            pixel_measures=hd.PixelMeasuresSequence(spacing_mm[1::-1], spacing_mm[2], spacing_mm[2]),
+            plane_orientation=hd.PlaneOrientationSequence(
+                "PATIENT", decimals(np.reshape(grid.direction, (3, 3)).T[:2].ravel())
+            ),
+            plane_positions=[hd.PlanePositionSequence("PATIENT", position_mm) for position_mm in positions_mm],
+        )
     dataset.update(source.dataset())
     _refer_to(source, dataset)
     dataset.Laterality, dataset.PatientPosition = None, source.patient_position
