@@ -46,7 +46,7 @@ class Engine(Protocol):
         """Convolve one channel with kernels of 4³ voxels, at every second voxel."""
 
     def block(self, name: str, features: Features, hidden: int) -> Features:
-        """Add to the features a mix of `hidden` rectified convolutions of 3³ voxels."""
+        """Add to the features a mix of `hidden` rectified convolutions of 3³ voxels. They may be overwritten."""
 
     def mix(self, name: str, features: Features, width: int) -> Features:
         """Combine each voxel's channels linearly."""
@@ -54,8 +54,8 @@ class Engine(Protocol):
     def down(self, name: str, features: Features, width: int) -> Features:
         """Combine each cube of 2³ voxels linearly into one voxel."""
 
-    def up(self, name: str, features: Features, width: int) -> Features:
-        """Spread each voxel linearly over a cube of 2³ voxels."""
+    def up(self, name: str, features: Features, finer: Features) -> Features:
+        """Spread each voxel linearly over a cube of 2³ voxels, and add that to `finer`, which may be overwritten."""
 
 
 def context_stage(engine: Engine, image: Features) -> Features:
@@ -70,7 +70,7 @@ def context_stage(engine: Engine, image: Features) -> Features:
             features = engine.block(f"context.encode{level}.{number}", features, width)
     features = engine.block("context.middle", features, _CONTEXT_WIDTHS[-1])
     for level, width in reversed(list(enumerate(_CONTEXT_WIDTHS[:-1]))):
-        features = engine.up(f"context.up{level}", features, width) + skipped.pop()
+        features = engine.up(f"context.up{level}", features, skipped.pop())
         for number in range(2):
             features = engine.block(f"context.decode{level}.{number}", features, width)
     return engine.mix("context.output", features, PLACE.stop)
@@ -85,7 +85,7 @@ def detail_stage(engine: Engine, image: Features, context: Features) -> Features
     coarse = engine.down("detail.down", fine, 48) + engine.mix("detail.context", context, 48)
     for number in range(3):
         coarse = engine.block(f"detail.middle{number}", coarse, 48)
-    fine = engine.up("detail.up", coarse, 32) + fine
+    fine = engine.up("detail.up", coarse, fine)
     fine = engine.block("detail.decode0", fine, 32)
     fine = engine.block("detail.decode1", fine, 16)
     return engine.mix("detail.output", fine, LOG_ERROR + 1)
@@ -105,4 +105,7 @@ def tissue_level(signal: np.ndarray) -> float:
 
 def network_input(relative_signal: np.ndarray) -> np.ndarray:
     """Return the input for a signal in units of `tissue_level`. The root spreads out what is dark: air, bone, fluid."""
-    return np.sqrt(np.clip(relative_signal, 0, _BRIGHTEST)) - np.float32(0.6)
+    image = np.clip(relative_signal, 0, _BRIGHTEST)
+    np.sqrt(image, out=image)
+    image -= np.float32(0.6)
+    return image

@@ -3,6 +3,7 @@
 Features are [k, j, i, channel]. Each layer is a matrix product for a few rows at a time, which stay in the cache.
 """
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -36,9 +37,14 @@ class NumpyEngine:
         cubes = features.reshape(slices // 2, 2, rows // 2, 2, columns // 2, 2 * channels)
         return self._per_voxel(name, cubes.transpose(0, 2, 4, 1, 3, 5))
 
-    def up(self, name: str, features: np.ndarray, width: int) -> np.ndarray:
+    def up(self, name: str, features: np.ndarray, finer: np.ndarray) -> np.ndarray:
         """See `Engine.up`."""
-        return spread_over_cubes(self._per_voxel(name, features))
+
+        def add(k: int, voxels: np.ndarray) -> None:
+            finer[2 * k : 2 * k + 2] += spread_over_cubes(voxels[None])
+
+        self._by_slice(name, features, add)
+        return finer
 
     def block(self, name: str, features: np.ndarray, hidden: int) -> np.ndarray:
         """See `Engine.block`."""
@@ -47,21 +53,25 @@ class NumpyEngine:
         stored = self._weights[f"{name}.find"].reshape(hidden, 3, 9 * channels).transpose(2, 1, 0)
         kernels = np.ascontiguousarray(stored).reshape(9 * channels, 3 * hidden)
         mixer = np.ascontiguousarray(self._weights[f"{name}.mix"].T)
-        result = np.empty_like(features)
-        band_rows = max(1, _VOXELS_AT_ONCE // columns)
+        band_rows = math.ceil(rows / (threads() * math.ceil(rows * columns / _VOXELS_AT_ONCE / threads())))
+        # Each band is overwritten, so the rows that its neighbours read are set aside first.
+        above = features[:, band_rows - 1 :: band_rows].copy()
+        below = features[:, band_rows::band_rows].copy()
 
-        def fill_band(first_row: int) -> None:
-            last_row = min(first_row + band_rows, rows)
-            read = slice(max(first_row - 1, 0), min(last_row + 1, rows))
-            padded = np.zeros((last_row - first_row + 2, columns + 2, channels), np.float32)
-            inside = padded[read.start - first_row + 1 : read.stop - first_row + 1, 1:-1]
+        def fill_band(number: int) -> None:
+            band = features[:, number * band_rows : (number + 1) * band_rows]
+            padded = np.zeros((band.shape[1] + 2, columns + 2, channels), np.float32)
             windows = sliding_window_view(padded, (3, 3), (0, 1)).transpose(0, 1, 3, 4, 2)
             bias = self._weights[f"{name}.find.bias"]
 
             def shares_of(k: int) -> np.ndarray:
                 if k == slices:
                     return np.zeros((windows[..., 0, 0, 0].size, 3, hidden), np.float32)
-                inside[:] = features[k, read]
+                padded[1:-1, 1:-1] = band[k]
+                if number > 0:
+                    padded[0, 1:-1] = above[k, number - 1]
+                if number < below.shape[1]:
+                    padded[-1, 1:-1] = below[k, number]
                 return (windows.reshape(-1, 9 * channels) @ kernels).reshape(-1, 3, hidden)
 
             before = shares_of(slices)
@@ -73,29 +83,31 @@ class NumpyEngine:
                 found += bias
                 added = np.maximum(found, 0, out=found) @ mixer
                 added += self._weights[f"{name}.mix.bias"]
-                np.add(
-                    features[k, first_row:last_row], added.reshape(-1, columns, channels), result[k, first_row:last_row]
-                )
+                band[k] += added.reshape(-1, columns, channels)
                 before = here
                 here = after
 
-        self._in_threads(fill_band, list(range(0, rows, band_rows)))
-        return result
+        self._in_threads(fill_band, list(range(math.ceil(rows / band_rows))))
+        return features
 
     def _per_voxel(self, name: str, inputs: np.ndarray) -> np.ndarray:
         """Apply a layer to [k, j, i, ...] inputs, whose further axes are flattened."""
+        result = np.empty((*inputs.shape[:3], len(self._weights[name])), np.float32)
+        self._by_slice(name, inputs, result.__setitem__)
+        return result
+
+    def _by_slice(self, name: str, inputs: np.ndarray, store: Callable[[int, np.ndarray], None]) -> None:
+        """Do the same, and hand each slice's number and its [j, i, channel] outputs to `store`."""
         matrix = np.ascontiguousarray(self._weights[name].T)
-        result = np.empty((*inputs.shape[:3], matrix.shape[1]), np.float32)
         workers = threads()
 
         def fill_slices(first: int) -> None:
-            for k in range(first, len(result), workers):
-                voxels = result[k].reshape(-1, matrix.shape[1])
-                np.matmul(inputs[k].reshape(-1, len(matrix)), matrix, out=voxels)
+            for k in range(first, len(inputs), workers):
+                voxels = inputs[k].reshape(-1, len(matrix)) @ matrix
                 voxels += self._weights[f"{name}.bias"]
+                store(k, voxels.reshape(*inputs.shape[1:3], -1))
 
         self._in_threads(fill_slices, list(range(workers)))
-        return result
 
     def _in_threads(self, work: Callable[[int], None], items: list[int]) -> None:
         list(in_threads(work, items, lambda *_: self._progress(0, "Finding the anatomy"), ""))

@@ -41,12 +41,13 @@ class TorchEngine:
         """See `Engine.down`."""
         return functional.conv3d(features, *self._layer(name, features, width, 2), stride=2)
 
-    def up(self, name: str, features: torch.Tensor, width: int) -> torch.Tensor:
+    def up(self, name: str, features: torch.Tensor, finer: torch.Tensor) -> torch.Tensor:
         """See `Engine.up`."""
+        width = finer.shape[1]
         samples, _, slices, rows, columns = features.shape
         spread = self.mix(name, features, 8 * width).permute(0, 2, 3, 4, 1)
         cubes = spread.reshape(samples, slices, rows, columns, 2, 2, 2, width).permute(0, 1, 4, 2, 5, 3, 6, 7)
-        return cubes.reshape(samples, 2 * slices, 2 * rows, 2 * columns, width).permute(0, 4, 1, 2, 3)
+        return cubes.reshape(samples, 2 * slices, 2 * rows, 2 * columns, width).permute(0, 4, 1, 2, 3) + finer
 
     def _layer(
         self, name: str, features: torch.Tensor, width: int, side: int, gain: float = 1.0
