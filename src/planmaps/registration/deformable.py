@@ -4,6 +4,7 @@ Each step is one of Fisher scoring for the shift around every node, as in Lucas 
 field is smoothed, as in the demons algorithm.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -23,11 +24,10 @@ from planmaps.volume.raster import (
 )
 
 LEAST_JACOBIAN = 0.1
+_SLAB_VOXELS = 1 << 18
 _FIRST_SMOOTHING_NODES = 0.7
 _SMOOTHING_GROWTH = 1.15
-_POOLING_NODES = 0.8  # the standard deviation of the window in which a node listens to the images
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
-_DAMPING = 0.2  # holds a node still where the images are flat
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,12 @@ class Field:
         nodes = Grid(size, tuple((extent_mm / cells).tolist()), corner_mm, grid.direction)
         return cls(np.zeros((3, *nodes.shape), np.float32), nodes)
 
-    def _spread(self, values: np.ndarray, grid: Grid) -> np.ndarray:
+    def _spreading(self, grid: Grid) -> list[np.ndarray]:
         planes = zip(positions(self.nodes, grid), self.nodes.shape, strict=True)
-        return separable(values, [linear_matrix(at, n) for at, n in planes])
+        return [linear_matrix(at, n) for at, n in planes]
+
+    def _spread(self, values: np.ndarray, grid: Grid) -> np.ndarray:
+        return separable(values, self._spreading(grid))
 
     def refined(self, grid: Grid, spacing_mm: float) -> "Field":
         """Return the same shifts on nodes of another spacing."""
@@ -58,8 +61,21 @@ class Field:
 
     def indices(self, grid: Grid, linear: np.ndarray, moving: Grid) -> np.ndarray:
         """Return where the voxels of `grid`, which has the nodes' axes, land in `moving`: shifted, then `linear`."""
+        return self._spread(self._node_indices(linear, moving), grid)
+
+    def indices_by_slab(self, grid: Grid, linear: np.ndarray, moving: Grid) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the same for a few slices at a time, which stay in the processor's cache."""
+        at_nodes = self._node_indices(linear, moving)
+        along_k, *in_plane = self._spreading(grid)
+        count = max(1, _SLAB_VOXELS // (grid.size[0] * grid.size[1]))
+        for start in range(0, grid.size[2], count):
+            slab = slice(start, start + count)
+            used = along_k[slab].any(axis=0)
+            yield slab, separable(at_nodes[:, used], [along_k[slab][:, used], *in_plane])
+
+    def _node_indices(self, linear: np.ndarray, moving: Grid) -> np.ndarray:
         matrix = index_map(moving, self.nodes, linear).astype(np.float32)
-        return self._spread(np.tensordot(matrix[:, :3], self._places(), 1) + matrix[:, 3, None, None, None], grid)
+        return np.tensordot(matrix[:, :3], self._places(), 1) + matrix[:, 3, None, None, None]
 
     def _places(self) -> np.ndarray:
         spacing_mm = np.array(self.nodes.spacing_mm, np.float32)[:, None, None, None]
@@ -67,7 +83,8 @@ class Field:
 
     def jacobians(self) -> np.ndarray:
         """Return the least ratio of volumes among the eight corners of each cell."""
-        along_k, along_j, along_i = (np.diff(self._places(), axis=axis) for axis in (1, 2, 3))
+        places = self._places()
+        along_k, along_j, along_i = (np.diff(places, axis=axis) for axis in (1, 2, 3))
         least = np.full(np.subtract(self.nodes.shape, 1), np.inf, np.float32)
         for k, j, i in product((slice(None, -1), slice(1, None)), repeat=3):
             # The corner's three edges, and their triple product.
@@ -105,6 +122,10 @@ class Schedule:
     """The distance between the field's nodes."""
     momentum: float = 0.0
     """The share of each step by which the next one starts further on, as in Nesterov's method."""
+    pooling_nodes: float = 0.8
+    """The standard deviation of the window in which a node listens to the images."""
+    damping: float = 0.2
+    """Holds a node still where the images are flat. With too little, nodes beside an edge overshoot."""
 
 
 class Level:
@@ -120,9 +141,12 @@ class Level:
 
     def _warped(self, field: Field) -> tuple[np.ndarray, np.ndarray]:
         """The moving image on the fixed grid, and where it counts."""
-        indices = field.indices(self.grid, self.linear, self.moving.grid)
-        inside = within_grid(indices, self.moving.grid)
-        return self.moving.at(indices), inside if self.mask is None else inside & self.mask
+        warped = np.empty(self.grid.shape, np.float32)
+        inside = np.empty(self.grid.shape, bool)
+        for slab, indices in field.indices_by_slab(self.grid, self.linear, self.moving.grid):
+            warped[slab] = self.moving.at(indices)
+            inside[slab] = within_grid(indices, self.moving.grid)
+        return warped, inside if self.mask is None else inside & self.mask
 
     def quality(self, field: Field) -> float:
         """Return the images' local correlation under a field."""
@@ -133,24 +157,26 @@ class Level:
         node_mm = schedule.node_voxels * self.voxel_mm
         field = field.refined(self.grid, node_mm)
         planes = zip(positions(self.grid, field.nodes), self.grid.shape, self.grid.spacing_mm[::-1], strict=True)
-        pooling = [gaussian_matrix(at, n, _POOLING_NODES * node_mm / step_mm) for at, n, step_mm in planes]
+        window_mm = schedule.pooling_nodes * node_mm
+        pooling = [gaussian_matrix(at, n, window_mm / step_mm) for at, n, step_mm in planes]
         ahead = field
         for _ in range(schedule.steps):
-            stepped_mm = ahead.shifts_mm + self._step_mm(ahead, force, pooling)
+            stepped_mm = ahead.shifts_mm + self._step_mm(ahead, force, pooling, schedule.damping)
             shifts_mm = blurred(stepped_mm, field.nodes, schedule.stiffness * node_mm)
             ahead = Field(shifts_mm + schedule.momentum * (shifts_mm - field.shifts_mm), field.nodes)
             field = Field(shifts_mm, field.nodes)
         return field.unfolded()
 
-    def _step_mm(self, field: Field, force: Force, pooling: list[np.ndarray]) -> np.ndarray:
+    def _step_mm(self, field: Field, force: Force, pooling: list[np.ndarray], damping: float) -> np.ndarray:
         warped, counts = self._warped(field)
         score, weight = force(self.fixed.voxels, warped, counts)
         gradient = np.gradient(warped, *np.divide(self.grid.spacing_mm[::-1], self.voxel_mm).tolist())[::-1]
         weighted = [along * weight for along in gradient]
-        x, y, z = (separable(along * score, pooling) for along in gradient)
-        xx, yy, zz, xy, xz, yz = (separable(weighted[a] * gradient[b], pooling) for a, b in _PAIRS)
+        buffer = np.empty_like(warped)  # one array serves all nine, as fresh memory costs more than the arithmetic
+        x, y, z = (separable(np.multiply(along, score, buffer), pooling) for along in gradient)
+        xx, yy, zz, xy, xz, yz = (separable(np.multiply(weighted[a], gradient[b], buffer), pooling) for a, b in _PAIRS)
         for diagonal in (xx, yy, zz):
-            diagonal += _DAMPING
+            diagonal += damping
         # Each node's symmetric 3 × 3 system is solved by its cofactors, which is far faster than a general solver.
         cofactor_xx = yy * zz - yz * yz
         cofactor_xy = xz * yz - xy * zz

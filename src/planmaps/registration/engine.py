@@ -1,5 +1,6 @@
 """The stages of a registration, from coarse to fine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +14,7 @@ from planmaps.registration.deformable import Field, Level, Schedule
 from planmaps.registration.linear import QUARTER_TURNS, TILTS, Information, starts
 from planmaps.registration.measures import mapped_difference, mutual_information
 from planmaps.volume.grid import Grid
-from planmaps.volume.raster import Raster
+from planmaps.volume.raster import Raster, values_at
 
 Kind = Literal["rigid", "affine", "deformable", "motion"]
 
@@ -28,7 +29,11 @@ _AFFINE = ("affine", "deformable")
 _FORCES = {"deformable": mutual_information, "motion": mapped_difference}
 # One for each level. Coarse images show little, and a supple field would slide along what they show.
 _SCHEDULES = {
-    "deformable": (Schedule(8, 0.8, 2.0, 0.5), Schedule(14, 0.45, 2.0, 0.5), Schedule(5, 0.38, 2.0, 0.5)),
+    "deformable": (
+        Schedule(steps=8, stiffness=0.8, node_voxels=2.0, momentum=0.5, pooling_nodes=0.6, damping=0.7),
+        Schedule(steps=12, stiffness=0.45, node_voxels=2.0, momentum=0.7, pooling_nodes=0.6, damping=0.7),
+        Schedule(steps=3, stiffness=0.36, node_voxels=2.0, momentum=0.9, pooling_nodes=0.6, damping=0.7),
+    ),
     "motion": (Schedule(4, 1.0, 2.5), Schedule(8, 0.7, 2.5), Schedule(8, 0.7, 2.5)),
 }
 
@@ -76,6 +81,23 @@ class Registration:
         """Return the (3, k, j, i) indices in `moving` of the voxels of a grid that has the fixed image's axes."""
         return self.field.indices(grid, self.linear, moving)
 
+    def carried(self, moving: Raster, grid: Grid) -> np.ndarray:
+        """Return a moving volume's trilinear values on a grid that has the fixed image's axes."""
+        voxels = np.empty(grid.shape, np.float32)
+        for slab, indices in self.field.indices_by_slab(grid, self.linear, moving.grid):
+            voxels[slab] = moving.at(indices)
+        return voxels
+
+    def carried_within(self, volumes: Sequence[Raster], mask: Raster, backgrounds: Sequence[float]) -> list[np.ndarray]:
+        """Return the same, rounded to int16, for volumes that share a grid. Beyond the mask each has its background."""
+        results = [np.full(mask.grid.shape, background, np.int16) for background in backgrounds]
+        for slab, indices in self.field.indices_by_slab(mask.grid, self.linear, volumes[0].grid):
+            inside = mask.voxels[slab]
+            chosen = np.array([along[inside] for along in indices])
+            for result, values in zip(results, values_at(volumes, chosen), strict=True):
+                result[slab][inside] = np.rint(values).astype(np.int16)
+        return results
+
 
 def register(
     fixed: sitk.Image | Raster,
@@ -110,10 +132,11 @@ def register(
 
     progress(0.1, "Aligning")
     affine = kind in _AFFINE
-    linear = _coarse_alignment(*levels[0], kind)
-    linear = Information(*levels[1], _POINTS[1]).maximise(linear, affine, _NEWTON_STEPS)
+    poses = _coarse_alignment(*levels[0], kind)[None]
+    poses = Information(*levels[1], _POINTS[1]).maximise(poses, affine, _NEWTON_STEPS)
     if kind != "deformable":
-        linear = Information(*levels[2], _POINTS[2]).maximise(linear, affine, _NEWTON_STEPS)
+        poses = Information(*levels[2], _POINTS[2]).maximise(poses, affine, _NEWTON_STEPS)
+    linear = poses[0]
 
     no_field = Registration.identity(images[0].grid).field
     field = no_field
@@ -142,14 +165,16 @@ def _coarse_alignment(fixed: Raster, moving: Raster, mask: np.ndarray | None, ki
     """The best that the scanner's own coordinates and the likeliest guesses lead to."""
     information = Information(fixed, moving, mask, _POINTS[0])
 
-    def likeliest(rotations: list[np.ndarray], step_mm: float, count: int) -> list[np.ndarray]:
-        return sorted(starts(fixed, moving, rotations, step_mm), key=information.merit)[-count:]
+    def likeliest(rotations: list[np.ndarray], step_mm: float, count: int) -> np.ndarray:
+        poses = starts(fixed, moving, rotations, step_mm)
+        return poses[np.argsort(information.merits(poses), kind="stable")[-count:]]
 
     guesses = [(_FAVOUR_FOR_HEADER, np.eye(4)), *((1.0, guess) for guess in likeliest(TILTS, 15, 4))]
     if kind != "motion":
         guesses += [(_FAVOUR_FOR_QUARTER_TURN, guess) for guess in likeliest(QUARTER_TURNS, 35, 3)]
-    reached = [(favour, information.maximise(guess, False, 15)) for favour, guess in guesses]
+    favours, poses = map(np.array, zip(*guesses, strict=True))
+    poses = information.maximise(poses, False, 15)
     if kind in _AFFINE:
         # Every pose gets its chance: between a child and an adult, the best rigid fit may be upside down.
-        reached = [(favour, information.maximise(guess, True, 15)) for favour, guess in reached]
-    return max(reached, key=lambda found: found[0] * information.merit(found[1]))[1]
+        poses = information.maximise(poses, True, 15)
+    return poses[np.argmax(favours * information.merits(poses))]

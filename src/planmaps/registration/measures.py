@@ -22,22 +22,23 @@ def histogram_rows(fixed: np.ndarray) -> np.ndarray:
 
 
 def log_ratios(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return p(f, m) of a flat joint histogram, and log p(f, m) / p(f) p(m), whose mean is the mutual information."""
-    joint = _PARZEN @ counts.reshape(BINS, BINS) @ _PARZEN.T + 0.02
-    joint /= joint.sum()
-    return joint, np.log(joint / np.outer(joint.sum(axis=1), joint.sum(axis=0)))
+    """Return p(f, m) of joint histograms [..., f, m], and log p(f, m) / p(f) p(m), whose mean is the information."""
+    joint = _PARZEN @ counts @ _PARZEN.T + 0.02
+    joint /= joint.sum(axis=(-2, -1), keepdims=True)
+    return joint, np.log(joint / (joint.sum(axis=-1, keepdims=True) * joint.sum(axis=-2, keepdims=True)))
 
 
 def slopes_of(log_ratio: np.ndarray) -> np.ndarray:
     """Return the derivative of a log ratio by the moving value, from each bin to the next."""
-    return (np.diff(log_ratio, append=log_ratio[:, -1:]) * (BINS - 1)).astype(np.float32)
+    return (np.diff(log_ratio, append=log_ratio[..., -1:]) * (BINS - 1)).astype(np.float32)
 
 
 def mutual_information(fixed: np.ndarray, warped: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the force for any two contrasts."""
     rows = histogram_rows(fixed)
     position = np.clip(warped * (BINS - 1), 0, BINS - 1.001)
-    joint, log_ratio = log_ratios(np.bincount((rows + (position + 0.5).astype(np.intp))[counts], minlength=BINS**2))
+    histogram = np.bincount((rows + (position + 0.5).astype(np.intp))[counts], minlength=BINS**2)
+    joint, log_ratio = log_ratios(histogram.reshape(BINS, BINS))
     slopes = slopes_of(log_ratio)
     fisher = (np.sum(joint * slopes**2, axis=1) / joint.sum(axis=1)).astype(np.float32).repeat(BINS)
     return slopes.take(rows + position.astype(np.intp)) * counts, fisher.take(rows) * counts

@@ -11,9 +11,10 @@ import SimpleITK as sitk
 
 from planmaps.volume.grid import Grid
 
-_CHUNK = 1 << 15  # points interpolated at once: their intermediates stay in the cache
+_CHUNK = 1 << 16  # points interpolated at once: their intermediates stay in the cache
 _SLAB_VOXELS = 1 << 18
 _BLOCK_ROWS = 24
+_CORNERS = tuple(np.ndindex(2, 2, 2))
 
 
 def gaussian_matrix(targets: np.ndarray, sources: int, sigma: float) -> np.ndarray:
@@ -141,14 +142,7 @@ class Raster:
 
     def at(self, indices: np.ndarray) -> np.ndarray:
         """Return trilinear values at (3, ...) continuous indices. Beyond a face, the face's values go on."""
-        flat = indices.reshape(3, -1)
-        values = np.empty(flat.shape[1], np.float32)
-        for start in range(0, len(values), _CHUNK):
-            corners, fractions = self._cells(flat[:, start : start + _CHUNK])
-            for fraction in fractions[::-1]:
-                corners = _blend(corners, fraction)
-            values[start : start + _CHUNK] = corners[0]
-        return values.reshape(indices.shape[1:])
+        return values_at([self], indices)[0]
 
     def nearest(self, indices: np.ndarray) -> np.ndarray:
         """Return the values of the voxels nearest to (3, ...) continuous indices."""
@@ -159,7 +153,8 @@ class Raster:
 
     def with_slopes(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the values at (3, n) indices, and their (3, n) derivatives by index."""
-        corners, (along_i, along_j, along_k) = self._cells(indices)
+        first, (along_i, along_j, along_k) = _cells(self.grid, indices)
+        corners = _corners(self, first)
         face = _blend(corners, along_k)
         edge = _blend(face, along_j)
         slopes = [
@@ -169,19 +164,45 @@ class Raster:
         ]
         return _blend(edge, along_i)[0], np.array(slopes)
 
-    def _cells(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (8, n) values around each point, and its (3, n) position among them."""
-        columns, rows, _ = self.grid.size
-        last = np.array(self.grid.size, np.float32)[:, None] - 1
-        fractions = np.clip(indices.astype(np.float32, copy=False), 0, last)
-        lower = np.minimum(np.floor(fractions), last - 1)
-        fractions -= lower
-        i, j, k = lower.astype(np.intp)
-        first, flat = (k * rows + j) * columns + i, self.voxels.reshape(-1)
-        corners = np.empty((8, len(first)), flat.dtype)
-        for corner, (dk, dj, di) in zip(corners, np.ndindex(2, 2, 2), strict=True):
-            flat[(dk * rows + dj) * columns + di :].take(first, out=corner, mode="clip")
-        return corners.astype(np.float32, copy=False), fractions
+
+def values_at(volumes: Sequence[Raster], indices: np.ndarray) -> np.ndarray:
+    """Return what `Raster.at` gives for each of several volumes on one grid, as [volume, ...]."""
+    flat = indices.reshape(3, -1)
+    values = np.empty((len(volumes), flat.shape[1]), np.float32)
+    for start in range(0, flat.shape[1], _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        first, fractions = _cells(volumes[0].grid, flat[:, chunk])
+        for volume, its_values in zip(volumes, values, strict=True):
+            corners = _corners(volume, first)
+            for fraction in fractions[::-1]:
+                corners = _blend(corners, fraction)
+            its_values[chunk] = corners[0]
+    return values.reshape(len(volumes), *indices.shape[1:])
+
+
+def _cells(grid: Grid, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flat index of the first of the eight voxels around each point, and its (3, n) position among them."""
+    columns, rows, _ = grid.size
+    last = np.array(grid.size, np.float32)[:, None] - 1
+    fractions = np.clip(indices.astype(np.float32, copy=False), 0, last)
+    lower = np.floor(fractions)
+    np.minimum(lower, last - 1, out=lower)
+    fractions -= lower
+    i, j, k = lower.astype(np.int32)
+    first = (k * rows + j).astype(np.intp)
+    first *= columns
+    first += i
+    return first, fractions
+
+
+def _corners(volume: Raster, first: np.ndarray) -> np.ndarray:
+    """Return the (8, n) values of the cells that begin at these flat indices."""
+    columns, rows, _ = volume.grid.size
+    flat = volume.voxels.reshape(-1)
+    corners = np.empty((8, len(first)), flat.dtype)
+    for corner, (dk, dj, di) in zip(corners, _CORNERS, strict=True):
+        flat[(dk * rows + dj) * columns + di :].take(first, out=corner, mode="clip")
+    return corners.astype(np.float32, copy=False)
 
 
 def nearest_onto(volume: Raster, grid: Grid) -> np.ndarray:

@@ -8,6 +8,8 @@ from planmaps.volume.grid import Grid
 from planmaps.volume.masks import filled_in_plane
 from planmaps.volume.raster import Raster, blurred, nearest_onto, regridded, respaced
 
+LOSS_VOXEL_MM = 3.0
+"""The voxels in which lost tissue is sought."""
 _BONE_CEILING_HU = 1100.0
 """Denser bone counts no more than this when heads are matched: its density differs between people."""
 _COMPARED_MM = 2.0
@@ -33,7 +35,7 @@ def thin_slices(grid: Grid) -> Grid:
 def carried_hu(hu: Raster, registration: Registration, grid: Grid) -> np.ndarray:
     """Return a CT on a grid with the fixed image's axes. A thick slice holds the mean of what lies in it."""
     thin = thin_slices(grid)
-    return regridded(hu.at(registration.indices(thin, hu.grid)), thin, grid)
+    return regridded(registration.carried(hu, thin), thin, grid)
 
 
 def agreement(hu: Raster, other_hu: np.ndarray, where: np.ndarray) -> float:
@@ -50,16 +52,20 @@ def agreement(hu: Raster, other_hu: np.ndarray, where: np.ndarray) -> float:
     return float(max(0, first @ second / np.sqrt((first @ first) * (second @ second) + 1e-9)))
 
 
-def lost_tissue(expected_hu: Raster, ct_hu: np.ndarray) -> np.ndarray:
-    """Return where a CT on the same grid has open air in place of a thick part of the head, with a margin.
+def lost_tissue(expected_hu: Raster, ct_hu: Raster) -> np.ndarray:
+    """Return where a CT with the same axes has open air in place of a thick part of the head, with a margin.
 
     That is a face that was removed or a nose that was cut off. It must not be learned as air.
     """
-    expected = expected_hu.coarse(3.0)
+    expected = expected_hu.coarse(LOSS_VOXEL_MM)
     grid = expected.grid
-    found_hu = regridded(ct_hu, expected_hu.grid, grid)
-    open_air = (found_hu < _SURE_AIR_HU) & ~filled_in_plane(found_hu > AIR_BORDER_HU, grid)
-    thick = blurred(open_air & (expected.voxels > _SURE_TISSUE_HU), grid, _THINNEST_LOSS_MM) > 0.5
+    found_hu = ct_hu.on(grid).voxels
+    missing = (found_hu < _SURE_AIR_HU) & (expected.voxels > _SURE_TISSUE_HU)
+    thick = blurred(missing, grid, _THINNEST_LOSS_MM) > 0.5
+    if thick.any():  # only then is it worth the time to tell open air from enclosed air
+        open_air = ~filled_in_plane(found_hu > AIR_BORDER_HU, grid)
+        thick = blurred(missing & open_air, grid, _THINNEST_LOSS_MM) > 0.5
     if not thick.any():
-        return np.zeros(ct_hu.shape, bool)
-    return nearest_onto(Raster(blurred(thick, grid, 6.0) > 0.01, grid), expected_hu.grid) & (ct_hu < _SURE_TISSUE_HU)
+        return np.zeros(ct_hu.grid.shape, bool)
+    near_loss = nearest_onto(Raster(blurred(thick, grid, 6.0) > 0.01, grid), ct_hu.grid)
+    return near_loss & (ct_hu.voxels < _SURE_TISSUE_HU)

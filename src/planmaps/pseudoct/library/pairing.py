@@ -53,7 +53,8 @@ class _Target:
         own = self.hu.coarse(2.0)
         scanned = within_grid(alignment.indices(own.grid, hu.grid), hu.grid)
         moved_hu = carried_hu(hu.coarse(2.0), alignment, own.grid)
-        shared = scanned & nearest_onto(Raster(self.imaged, self.hu.grid), own.grid) & ~lost_tissue(own, moved_hu)
+        lost = lost_tissue(own, Raster(moved_hu, own.grid))
+        shared = scanned & nearest_onto(Raster(self.imaged, self.hu.grid), own.grid) & ~lost
         return agreement(own, moved_hu, shared)
 
 
@@ -118,10 +119,10 @@ def paired(
 
     progress(0.7, "Removing couch and mask")
     fine = _as_fine_as(grid, series.grid)
-    moved = Raster(hu.at(alignment.indices(fine, hu.grid)), fine)
+    moved = Raster(alignment.carried(hu, fine), fine)
     seen = moved.on(grid)
     scanned = within_grid(alignment.indices(grid, hu.grid), hu.grid)
-    lost = scanned & lost_tissue(target.hu, seen.voxels)
+    lost = scanned & lost_tissue(target.hu, seen)
     covered = scanned & ~lost & (regions != Region.REMOVED)
     kept = Raster(blurred(mask, grid, 1.5), grid).on(fine).voxels > 0.1
     volumes = {

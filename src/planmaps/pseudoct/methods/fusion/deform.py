@@ -7,14 +7,14 @@ is registered by MR and CT together: the MRs hold where the network errs, and th
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from planmaps.errors import PlanmapsError
 from planmaps.parallel import in_threads
 from planmaps.progress import Progress
-from planmaps.pseudoct.head.matching import lost_tissue, thin_slices, windowed
+from planmaps.pseudoct.head.matching import LOSS_VOXEL_MM, lost_tissue, thin_slices, windowed
 from planmaps.pseudoct.head.mr import FINEST_MM, HeadMR
 from planmaps.pseudoct.head.regions import AIR_HU, Region
 from planmaps.pseudoct.head.survey import grown
@@ -82,6 +82,11 @@ class FusionTarget:
         return Raster(grown(nearest_onto(Raster(self.mask, self.grid), thin), thin, margin_mm), thin)
 
     @cached_property
+    def coarse_hu(self) -> Raster:
+        """What each atlas is held against, to find the tissue that it has lost."""
+        return Raster(self.hu, self.grid).coarse(LOSS_VOXEL_MM)
+
+    @cached_property
     def registered_image(self) -> Raster:
         """What atlases are registered to."""
         return windowed(Raster(self.hu, self.grid))
@@ -121,7 +126,6 @@ class DeformedAtlas:
 def deformed(target: FusionTarget, atlas: Atlas) -> DeformedAtlas:
     """Register one atlas to the target, and resample it."""
     volumes = replace(atlas).volumes  # a copy, so that a large library is never in memory at once
-    pseudo_ct = Raster(target.hu, target.grid)
     same_weighting = atlas.record["weighting"] == target.weighting
     found = None
     if same_weighting:
@@ -133,26 +137,32 @@ def deformed(target: FusionTarget, atlas: Atlas) -> DeformedAtlas:
     scales = np.linalg.svd(found.linear[:3, :3], compute_uv=False)
     quality = found.quality if _SCALES[0] < scales.min() and scales.max() < _SCALES[1] else 0.0
 
+    hu, mr = _carried(volumes["ct"], volumes["mr"] if same_weighting else None, found, target)
+    covered = _covered(volumes["regions"], found, target.grid) & ~lost_tissue(target.coarse_hu, Raster(hu, target.grid))
+    return DeformedAtlas(atlas.name, quality, mr, hu, covered, float(np.cbrt(scales.prod())))
+
+
+def _carried(
+    ct: Raster, mr: Raster | None, found: Registration, target: FusionTarget
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return an atlas's CT and MR on the target's grid, as int16."""
     near = target.near_head
 
-    @cache
-    def indices_in(grid: Grid) -> np.ndarray:
-        return found.indices(near.grid, grid).reshape(3, -1).compress(near.voxels.ravel(), axis=1)
+    def on_target(volumes: list[Raster], backgrounds: list[float]) -> list[np.ndarray]:
+        moved = found.carried_within(volumes, near, backgrounds)
+        if near.grid.matches(target.grid):
+            return moved
+        return [np.rint(regridded(one, near.grid, target.grid)).astype(np.int16) for one in moved]
 
-    def carried(volume: Raster, background: int) -> np.ndarray:
-        voxels = np.full(near.grid.shape, background, np.float32)
-        voxels[near.voxels] = volume.at(indices_in(volume.grid))
-        return np.rint(regridded(voxels, near.grid, target.grid)).astype(np.int16)
-
-    hu = carried(volumes["ct"], AIR_HU)
-    mr = carried(volumes["mr"], 0) if same_weighting else None
-    covered = _covered(volumes["regions"], found, target.grid) & ~lost_tissue(pseudo_ct, hu)
-    return DeformedAtlas(atlas.name, quality, mr, hu, covered, float(np.cbrt(scales.prod())))
+    if mr is not None and mr.grid == ct.grid:
+        hu, signal = on_target([ct, mr], [AIR_HU, 0])
+        return hu, signal
+    return on_target([ct], [AIR_HU])[0], None if mr is None else on_target([mr], [0])[0]
 
 
 def _with_bone_and_air(mr: Raster, brain_signal: float, hu: Raster) -> Raster:
     """Return one image that shows an MR's soft tissues, and the bone and air of a CT with the same axes."""
-    signal = Raster(np.minimum(mr.voxels, _BRIGHTEST * brain_signal, dtype=np.float32), mr.grid).coarse(_COARSE_MM)
+    signal = Raster(np.minimum(mr.voxels, mr.voxels.dtype.type(_BRIGHTEST * brain_signal)), mr.grid).coarse(_COARSE_MM)
     added = np.interp(hu.on(signal.grid).voxels, *_SIGNAL_BY_HU).astype(np.float32)
     return Raster(signal.voxels / np.float32(brain_signal) + added, signal.grid)
 

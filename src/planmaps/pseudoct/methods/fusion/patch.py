@@ -45,6 +45,7 @@ def fuse_with_network(
     """Return the HU and their uncertainty on the target's grid. Where no atlas covers, the shape is the network's."""
     likeness = Likeness(target)
     amounts = [likeness.amounts(atlas) for atlas in atlases]
+    bone_gain = likeness.scanner_gain(atlases)
     corners = product(*(range(0, count, _TILE) for count in target.grid.shape))
     tiles = [tuple(slice(start, start + _TILE) for start in corner) for corner in corners]
     tiles = [tile for tile in tiles if target.mask[tile].any()]
@@ -52,9 +53,8 @@ def fuse_with_network(
     uncertainty_hu = target.uncertainty_hu.copy()
     fused = in_threads(partial(_fused_tile, target, atlases, amounts), tiles, progress, "Fusing")
     for tile, (tile_hu, tile_uncertainty_hu) in zip(tiles, fused, strict=True):
-        hu[tile] = tile_hu
+        hu[tile] = tile_hu + (bone_gain - 1) * bone_excess_hu(tile_hu)
         uncertainty_hu[tile] = tile_uncertainty_hu
-    hu += (likeness.scanner_gain(atlases) - 1) * bone_excess_hu(hu)
     return hu, uncertainty_hu
 
 
