@@ -16,7 +16,10 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "Testing"))
 
 import harness  # noqa: E402
-from interface_inputs import PHANTOM, SIZES, Inputs  # noqa: E402
+from interface_inputs import PHANTOM, SIZES, Inputs, fine_head  # noqa: E402
+
+ATLAS_SEEDS = range(1, 13)
+PATIENT_SEED = 21
 
 
 def channels(folder):
@@ -47,6 +50,15 @@ class Side:
         model = self.made(f"{method}.model", *self.fit(inputs), "--method", method, *settings)
         return ["dect", "map", *channels(inputs.chest), "--model", model]
 
+    def twelve(self, inputs):
+        """Twelve atlases onto a head, all of 1 mm voxels, whatever the size of the other inputs."""
+        library = self.folder / "library"
+        for seed in () if library.exists() else ATLAS_SEEDS:
+            head = fine_head(inputs.scratch, seed)
+            pair = ("--mr", head / "mr.nrrd", "--ct", head / "ct.nrrd")
+            self.run("pct", "add", library, *pair, "--aligned", "--name", head.name)
+        return ["pct", "make", "--mr", fine_head(inputs.scratch, PATIENT_SEED) / "mr.nrrd", "--library", library]
+
     def maps(self, inputs):
         return self.made(f"maps-{inputs.size}", *self.map(inputs, "saito"))
 
@@ -58,6 +70,7 @@ JOBS = {
         for name in ("saito", "tissue", "prn-v2", "cyclegan")
     },
     "fcm": lambda side, inputs: ["pct", "make", "--mr", inputs.head / "mr.nrrd", "--method", "fcm"],
+    "twelve": Side.twelve,
     "compare": lambda side, inputs: ["compare", side.maps(inputs) / "rsp.nrrd", inputs.reference],
     "range": lambda side, inputs: [
         *("range", "wet", side.maps(inputs) / "rsp.nrrd"),

@@ -64,6 +64,16 @@ def _head(spacing_mm):
     return simulate_head(30, spacing_mm)
 
 
+@cache
+def fine_head(scratch, seed):
+    """The folder of a person's MR and CT in voxels of 1 mm."""
+    head = simulate_head(seed, 1.0)
+    (folder := scratch / f"head-{seed}").mkdir()
+    sitk.WriteImage(head.t1, folder / "mr.nrrd")
+    sitk.WriteImage(head.ct, folder / "ct.nrrd")
+    return folder
+
+
 @dataclass
 class Inputs:
     """Each property is a folder, made when it is first asked for."""

@@ -1,13 +1,13 @@
 """Accuracy and speed of the atlas methods.
 
-    python benchmarks/pseudo_ct.py [real] [fine] [twelve] [simulated] [harm] [--peers PYTHON]
+    python benchmarks/pseudo_ct.py [real] [fine] [simulated] [harm] [--peers PYTHON]
 
 PYTHON has antspyx and itk-elastix, which need a virtual environment of their own. Without it, peers are left out.
 """
 
-import json
 import tempfile
 from argparse import ArgumentParser, Namespace
+from itertools import product
 from pathlib import Path
 from time import process_time
 
@@ -22,14 +22,17 @@ from planmaps.evaluate.range.rays import Ray
 from planmaps.evaluate.range.stopping_map import StoppingMap
 from planmaps.pseudoct.head.mr import HeadMR
 from planmaps.pseudoct.head.regions import Region
+from planmaps.pseudoct.library.atlas import STORED_BRAIN
 from planmaps.pseudoct.library.folder import AtlasLibrary
-from planmaps.pseudoct.methods.fusion.deform import FusionTarget, deformed
+from planmaps.pseudoct.methods.fusion.deform import FusionTarget, deformed, with_bone_and_air
 from planmaps.simulate.heads.head import simulate_head
 from planmaps.volume.grid import Grid
 
 SYN_QUICK = "antsRegistrationSyNQuick[s]"
 ATLAS_SEEDS = range(1, 13)
 PATIENT_SEEDS = range(21, 25)
+FINE_PAIRS = ((21, 1), (81, 82), (83, 84))
+"""The seeds of patient and atlas. The first pair chose the registration's settings."""
 HU_TO_RSP = ([-1000, -100, 0, 100, 1500, 3071], [0.0, 0.95, 1.0, 1.07, 1.8, 2.6])
 
 
@@ -86,9 +89,15 @@ def carried_atlas(args: Namespace, mr: Path, library: AtlasLibrary, work: Path, 
     rows = [{"by": "planmaps", "CPU s": seconds, "once for each patient": prepared_s - started_s, "hu": hu}]
     entry = library.entries()[0]
     script = Path(__file__).with_name("registration_peers.py")
-    for peer in peers if args.peers else ():
-        run = harness.run(args.peers, script, peer, mr, entry["mr"], entry["ct"], work / "peer.nii")
-        rows.append({"by": peer, "CPU s": float(run.stdout.split()[-1]), "hu": voxels(work / "peer.nii")})
+    # Ours sees the atlas's CT and the network's pseudo-CT beside the MRs, so each peer is also given those very images.
+    ours = target.registered_image_with_mr, with_bone_and_air(atlas.volumes["mr"], STORED_BRAIN, atlas.volumes["ct"])
+    for image, name in zip(ours, ("fixed.nii", "moving.nii"), strict=True):
+        sitk.WriteImage(image.grid.image(image.voxels), work / name)
+    given = {"the MRs": (mr, entry["mr"]), "our images": (work / "fixed.nii", work / "moving.nii")}
+    for peer, images in product(peers if args.peers else (), given):
+        run = harness.run(args.peers, script, peer, *given[images], entry["ct"], mr, work / "peer.nii")
+        seconds = float(run.stdout.split()[-1])
+        rows.append({"by": f"{peer} on {images}", "CPU s": seconds, "hu": voxels(work / "peer.nii")})
     return rows
 
 
@@ -111,14 +120,16 @@ def real(args: Namespace, work: Path) -> None:
 
 
 def fine(args: Namespace, work: Path) -> None:
-    patient, other = (simulate_head(seeds[0], 1.0) for seeds in (PATIENT_SEEDS, ATLAS_SEEDS))
-    library = AtlasLibrary(work / "library")
-    if not library.names:
-        library.add(other.t1, other.ct, "other", aligned=True)
-    sitk.WriteImage(patient.t1, work / "mr.nii")
-    rows = carried_atlas(args, work / "mr.nii", library, work, (SYN_QUICK,))
-    for row in rows:
-        row |= scores(row.pop("hu"), voxels(patient.ct), voxels(patient.labels) > 0)
+    rows = []
+    for seeds in FINE_PAIRS:
+        patient, other = (simulate_head(seed, 1.0) for seed in seeds)
+        library = AtlasLibrary(work / f"library-{seeds[1]}")
+        if not library.names:
+            library.add(other.t1, other.ct, "other", aligned=True)
+        sitk.WriteImage(patient.t1, work / "mr.nii")
+        for row in carried_atlas(args, work / "mr.nii", library, work, (SYN_QUICK,)):
+            found = scores(row.pop("hu"), voxels(patient.ct), voxels(patient.labels) > 0)
+            rows.append({"seeds": str(seeds)} | row | found)
     harness.print_table("Simulated data: one 1 mm head onto another", rows)
 
 
@@ -129,18 +140,6 @@ def simulated_library(folder: Path, spacing_mm: float) -> AtlasLibrary:
             head = simulate_head(seed, spacing_mm)
             library.add(head.t1, head.ct, f"head-{seed:02}", aligned=True)
     return library
-
-
-def twelve(args: Namespace, work: Path) -> None:
-    library, patient = simulated_library(work / "library", 1.0), simulate_head(PATIENT_SEEDS[0], 1.0)
-    mr, truth, mask = work / "mr.nii", voxels(patient.ct), voxels(patient.labels) > 0
-    sitk.WriteImage(patient.t1, mr)
-    command = ("pct", "make", "--mr", mr, "--library", library.folder, "-o", work / "maps", "--overwrite", "--json")
-    run = harness.planmaps(*command)
-    found = scores(voxels(work / "maps/pseudo-ct.nrrd"), truth, mask)
-    row = {"method": "patch, 12 atlases", "seconds": run.seconds, **json.loads(run.stdout)["seconds"]}
-    rows = [row | {"peak GiB": run.peak_gib, "MAE": found["MAE"]}]
-    harness.print_table(f"Simulated data: a 1 mm head of {' × '.join(map(str, patient.t1.GetSize()))} voxels", rows)
 
 
 def simulated(args: Namespace, work: Path) -> None:
@@ -211,7 +210,7 @@ def harm(args: Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (real, fine, twelve, simulated, harm)}
+    parts = {part.__name__: part for part in (real, fine, simulated, harm)}
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--peers", metavar="PYTHON")

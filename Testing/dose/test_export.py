@@ -128,7 +128,8 @@ def test_a_pseudo_ct_on_an_mr_grid_becomes_axial_with_square_pixels_and_no_mr_ta
     assert dataset.ImageOrientationPatient == [1, 0, 0, 0, 1, 0]
     assert dataset.PixelSpacing[0] == dataset.PixelSpacing[1]
     assert not any(e.is_private or e.keyword in ("EchoTime", "ScanningSequence") for e in dataset)
-    assert "export.resampled" in [notice.code for notice in result["warnings"]]
+    notices = {notice.code: notice for notice in result["warnings"]}
+    assert "export.resampled" in notices and "120 kVp" in notices["export.which-table"]
     points_mm = positions_mm(Grid.of(back))
     inside = ((grid.indices(points_mm) > -1e-6) & (grid.indices(points_mm) < np.array(grid.size) - 1 + 1e-6)).all(
         axis=-1

@@ -256,7 +256,9 @@ def _table_advice(series: Series, quantity: str) -> Notice:
             "system: its ordinary table would give a wrong range and no error."
         )
         return Notice(WHICH_TABLE, text)
-    library = (series.provenance.get("library") if series.provenance else None) or {}
-    scanners = ", ".join(library.get("ct_scanners", ()))
-    advice = "Use the look-up table of the CT scanner that made the atlases or training scans"
-    return Notice(WHICH_TABLE, f"{advice}: {scanners}." if scanners else f"{advice}.")
+    library = series.provenance.get("library") if series.provenance else None
+    if library:
+        scanners = ", ".join(library["ct_scanners"])
+        return Notice(WHICH_TABLE, f"Use the look-up table of the CT scanner that made the atlases: {scanners}.")
+    text = "Use a look-up table for 120 kVp or, if the map was made with atlases, that of their CT scanner."
+    return Notice(WHICH_TABLE, text)

@@ -94,7 +94,7 @@ class FusionTarget:
     @cached_property
     def registered_image_with_mr(self) -> Raster:
         """What pairs of the patient's weighting are registered to."""
-        return _with_bone_and_air(Raster(self.mr, self.grid), 1, Raster(self.hu, self.grid))
+        return with_bone_and_air(Raster(self.mr, self.grid), 1, Raster(self.hu, self.grid))
 
 
 @dataclass(frozen=True)
@@ -129,9 +129,7 @@ def deformed(target: FusionTarget, atlas: Atlas) -> DeformedAtlas:
     same_weighting = atlas.record["weighting"] == target.weighting
     found = None
     if same_weighting:
-        found = register(
-            target.registered_image_with_mr, _with_bone_and_air(volumes["mr"], STORED_BRAIN, volumes["ct"])
-        )
+        found = register(target.registered_image_with_mr, with_bone_and_air(volumes["mr"], STORED_BRAIN, volumes["ct"]))
     if found is None or found.quality < _LEAST_QUALITY_WITH_MR:
         found = register(target.registered_image, windowed(volumes["ct"]))
     scales = np.linalg.svd(found.linear[:3, :3], compute_uv=False)
@@ -160,7 +158,7 @@ def _carried(
     return on_target([ct], [AIR_HU])[0], None if mr is None else on_target([mr], [0])[0]
 
 
-def _with_bone_and_air(mr: Raster, brain_signal: float, hu: Raster) -> Raster:
+def with_bone_and_air(mr: Raster, brain_signal: float, hu: Raster) -> Raster:
     """Return one image that shows an MR's soft tissues, and the bone and air of a CT with the same axes."""
     signal = Raster(np.minimum(mr.voxels, mr.voxels.dtype.type(_BRIGHTEST * brain_signal)), mr.grid).coarse(_COARSE_MM)
     added = np.interp(hu.on(signal.grid).voxels, *_SIGNAL_BY_HU).astype(np.float32)
