@@ -31,8 +31,12 @@ def python(*arguments: str, **options: object) -> int:
 
 
 def pip_install(*arguments: str, **options: object) -> bool:
-    """Install into the environment, and return whether that worked."""
-    return python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments, **options) == 0
+    """Install into the environment, and return whether that worked.
+
+    Python compiles a module when it first imports it. Compiling all that is installed would take minutes.
+    """
+    quickly = ("--quiet", "--disable-pip-version-check", "--no-compile")
+    return python("-m", "pip", "install", *quickly, *arguments, **options) == 0
 
 
 def install_torch_without_cuda() -> None:
@@ -78,6 +82,7 @@ def main(words: Sequence[str]) -> int:
     """Do what the words ask for, and return the exit status."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("planmaps needs Python 3.11 or newer.")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile numpy anew
     if words in ([], ["demo"]):
         install_planmaps("torch,excel")
         return python("-m", "planmaps", "demo", "demo", "--overwrite")
@@ -87,7 +92,7 @@ def main(words: Sequence[str]) -> int:
     install_planmaps("test")
     install_debian_packages()
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    in_parallel = ("-n", "auto", "--maxprocesses", "4", "--dist", "loadfile")
+    in_parallel = ("-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", "--no-loadscope-reorder")
     return python("-m", "pytest", "-q", *in_parallel, *words[1:], env=one_thread)
 
 

@@ -1,13 +1,18 @@
 import contextlib
+import hashlib
 import json
 import locale
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from planmaps.cli.main import main
+from planmaps.pseudoct.head.anatomy import Anatomy, find_anatomy
+from planmaps.pseudoct.network.inference import shipped_weights
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 if not find_spec("slicer"):  # Slicer's MRML library exists neither for Intel Macs nor in the environment under Wine
@@ -76,13 +81,29 @@ def job_files(tmp_path_factory):
     return write_inputs(tmp_path_factory.mktemp("job-inputs"))
 
 
-@pytest.fixture(scope="module")
-def remembered_anatomy():
-    """Runs the head network once for each MR, in a module that opens the same few heads again and again."""
-    from head_helpers import anatomy_found_once
+@pytest.fixture(scope="session", autouse=True)
+def remembered_anatomy(tmp_path_factory):
+    """Runs the shipped head network once for each MR, as it takes seconds and always finds the same.
+
+    The workers of one run of pytest share what it found. A process that a test starts runs the network itself.
+    """
+    own_folder = tmp_path_factory.getbasetemp()
+    folder = own_folder.parent if "PYTEST_XDIST_WORKER" in os.environ else own_folder
+
+    def find_once(signal, weights, progress):
+        if weights is not shipped_weights():
+            return find_anatomy(signal, weights, progress)
+        grid = signal.grid
+        geometry = np.round([*grid.size, *grid.spacing_mm, *grid.origin_mm, *grid.direction], 4)
+        name = f"anatomy-{hashlib.sha256(geometry.tobytes() + signal.voxels.tobytes()).hexdigest()[:32]}.npz"
+        if not (folder / name).exists():
+            np.savez(own_folder / "anatomy.npz", **vars(find_anatomy(signal, weights, progress)))
+            (own_folder / "anatomy.npz").replace(folder / name)
+        with np.load(folder / name) as arrays:
+            return Anatomy(**arrays)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("planmaps.pseudoct.head.mr.find_anatomy", anatomy_found_once)
+        patch.setattr("planmaps.pseudoct.head.mr.find_anatomy", find_once)
         yield
 
 

@@ -1,25 +1,19 @@
 """Drawn heads that several tests share. Finding a head's anatomy takes seconds, so each is prepared once."""
 
-import copy
-import hashlib
 from functools import cache
-from unittest import mock
 
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
 from planmaps.notices import as_notice
-from planmaps.pseudoct.head.anatomy import find_anatomy
 from planmaps.pseudoct.head.mr import HeadMR
-from planmaps.pseudoct.network.inference import shipped_weights
 from planmaps.simulate.heads import simulate_head
 from planmaps.volume.grid import Grid
 
 array = sitk.GetArrayFromImage
 SPACING_MM = 2.5
 PATIENT = 40
-_ANATOMIES = {}
 _drawn = cache(simulate_head)
 
 
@@ -29,19 +23,7 @@ def person(seed=PATIENT, spacing_mm=SPACING_MM, **traits):
 
 @cache
 def prepared(seed=PATIENT, sequence="t1", spacing_mm=SPACING_MM, **traits):
-    with mock.patch("planmaps.pseudoct.head.mr.find_anatomy", anatomy_found_once):
-        return HeadMR.open(getattr(person(seed, spacing_mm, **traits), sequence))
-
-
-def anatomy_found_once(signal, weights, progress):
-    """What `find_anatomy` gives, kept for the next test that has the same voxels in the same place."""
-    assert weights is shipped_weights()
-    grid = signal.grid
-    geometry = tuple(np.round([*grid.size, *grid.spacing_mm, *grid.origin_mm, *grid.direction], 4))
-    key = hashlib.sha256(signal.voxels.tobytes()).digest(), geometry
-    if key not in _ANATOMIES:
-        _ANATOMIES[key] = find_anatomy(signal, weights, progress)
-    return copy.deepcopy(_ANATOMIES[key])
+    return HeadMR.open(getattr(person(seed, spacing_mm, **traits), sequence))
 
 
 def errors_hu(maps, drawn):

@@ -1,7 +1,6 @@
 import functools
 import shutil
 import tempfile
-import zlib
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +16,6 @@ from slicer_host.user import User
 from planmaps import optional
 from planmaps.cli.main import main
 from planmaps.progress import silent
-from planmaps.pseudoct.head import mr
 from planmaps.studies import examples
 from planmaps.worker import answer_request
 from planmaps_slicer.logic import task, worker
@@ -68,27 +66,9 @@ def example_writers(tmp_path_factory):
     }
 
 
-@pytest.fixture(scope="session")
-def anatomy_finder():
-    """The network takes seconds for a head, and always finds the same in it."""
-    found = {}
-    find = mr.find_anatomy
-
-    def find_once(signal, weights, *progress):
-        if weights is not mr.shipped_weights():
-            return find(signal, weights, *progress)
-        key = signal.grid, zlib.crc32(signal.voxels.tobytes())
-        if key not in found:
-            found[key] = find(signal, weights, *progress)
-        return found[key]
-
-    return find_once
-
-
 @pytest.fixture
-def quick(monkeypatch, example_writers, anatomy_finder):
-    """Jobs run in this process, and examples and anatomy are made once. Tests without it start real workers."""
-    monkeypatch.setattr(mr, "find_anatomy", anatomy_finder)
+def quick(monkeypatch, example_writers):
+    """Jobs run in this process, and examples are made once. Tests without it start real workers."""
     monkeypatch.setattr(task, "Worker", _InProcess)
     for name, write in example_writers.items():
         monkeypatch.setattr(examples, name, write)

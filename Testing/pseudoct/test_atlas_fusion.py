@@ -20,8 +20,6 @@ from planmaps.pseudoct.methods.fusion.prgp import Kernel, Process
 from planmaps.simulate.heads import simulate_head
 from planmaps.volume.grid import Grid
 
-pytestmark = pytest.mark.usefixtures("remembered_anatomy")
-
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):

@@ -9,7 +9,6 @@ from planmaps.simulate.heads.tissues import Tissue
 from planmaps.volume.grid import Grid
 
 array = sitk.GetArrayFromImage
-pytestmark = pytest.mark.usefixtures("remembered_anatomy")
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,6 @@ from planmaps.pseudoct.library.folder import AtlasLibrary
 from planmaps.simulate.heads import simulate_head
 
 array = sitk.GetArrayFromImage
-pytestmark = pytest.mark.usefixtures("remembered_anatomy")
 
 
 @pytest.fixture(scope="module")

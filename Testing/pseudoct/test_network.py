@@ -117,7 +117,7 @@ def test_it_can_be_cancelled_while_it_runs(tmp_path):
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        NETWORK.apply(person().t1, tmp_path / "out", progress=cancel)
+        NETWORK.apply(person().t1 * 2, tmp_path / "out", progress=cancel)  # an MR that no other test has opened
     assert not list(tmp_path.iterdir())
 
 

@@ -12,8 +12,6 @@ from planmaps.jobs import Workers
 from planmaps.pseudoct.library.folder import AtlasLibrary
 from planmaps.pseudoct.validate.study import validate
 
-pytestmark = pytest.mark.usefixtures("remembered_anatomy")
-
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
