@@ -41,10 +41,10 @@ def head_and_neck(seed):
     return simulated_subject(body, Protons(), SCANNER, seed)
 
 
-def trained_without(fold, folder):
+def trained_without(fold, folder, precision):
     path = folder / f"without-group-{fold}.model"
     if not path.exists():
-        method = planmaps.CycleGAN(size="medium", precision="bfloat16", checkpoints=folder)
+        method = planmaps.CycleGAN(size="medium", precision=precision, checkpoints=folder)
         subjects = [head_and_neck(seed) for seed in range(PATIENTS) if seed % FOLDS != fold]
         start = time.process_time()
         method.fit_cohort(subjects).save(path)
@@ -73,11 +73,11 @@ def errors_in(subject, models):
     return errors
 
 
-def main(folder, groups):
+def main(folder, groups, precision):
     calibration = simulated_calibration("gammex-1472", SCANNER, VOXEL_MM)
     people = []
     for fold in range(groups):
-        model = trained_without(fold, folder)
+        model = trained_without(fold, folder, precision)
         print_table(f"Learning curve without group {fold}", model.sizes[0].details["loss"], 3)
         formulas = rivals([calibration], model.method)
         models = {"direct": model} | {name: formulas[name] for name in ("tissue", UNFILTERED_BASELINE)}
@@ -95,5 +95,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--groups", type=int, default=FOLDS, choices=range(1, FOLDS + 1), help="run only the first N")
+    parser.add_argument("--precision", default="auto", help="bfloat16 is four times as fast on a CPU that has it")
     arguments = parser.parse_args()
-    main(arguments.folder, arguments.groups)
+    main(arguments.folder, arguments.groups, arguments.precision)

@@ -31,7 +31,7 @@ from planmaps.volume.grid import Grid
 SYN_QUICK = "antsRegistrationSyNQuick[s]"
 ATLAS_SEEDS = range(1, 13)
 PATIENT_SEEDS = range(21, 25)
-FINE_PAIRS = ((21, 1), (81, 82), (83, 84))
+FINE_PAIRS = ((21, 1), (83, 84))
 """The seeds of patient and atlas. The first pair chose the registration's settings."""
 HU_TO_RSP = ([-1000, -100, 0, 100, 1500, 3071], [0.0, 0.95, 1.0, 1.07, 1.8, 2.6])
 

@@ -44,17 +44,17 @@ PAPER_RECIPE = GanRecipe(
     warm_up=0.0,
 )
 MEDIUM_RECIPE = GanRecipe(
-    replace(PAPER_RECIPE.design, widths=(8, 16, 32, 64)),
+    replace(PAPER_RECIPE.design, widths=(16, 32, 64, 128)),
     patch=(16, 32, 32),
     batch=4,
-    steps=2000,
-    learning_rate=6e-4,
+    steps=8000,
+    learning_rate=4e-4,
     momentum=0.9,
     unit=0.05,
-    warm_up=0.8,
-    inverse_warm_up=0.2,
+    warm_up=0.85,
+    inverse_warm_up=0.1,
 )
-"""The paper's network at a quarter of its width. At half the width and a rate of 0.001 it collapses."""
+"""The paper's network at half its width. At a rate of 0.001 it collapses."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class GanOptions:
 
     size: str = option(
         "small",
-        "small: learns on a CPU in minutes. medium: the published network at a quarter of its width. "
+        "small: learns on a CPU in minutes. medium: the published network at half its width. "
         "paper: the published network and patches, for GPUs.",
         choices=("small", "medium", "paper"),
     )
