@@ -12,7 +12,7 @@ $venv/bin/python -c 'import sys; assert sys.version_info[:2] == (3, 12), sys.ver
 pip="$venv/bin/pip --quiet --disable-pip-version-check"
 $pip install --no-compile -r Testing/slicer-bundled.txt -e . \
     pytest pytest-xdist hypothesis PySide6-Essentials slicer-core==5.12.4.0
-$pip uninstall --yes matplotlib # VTK's wheel brings it along; Slicer has none
+$pip uninstall --yes matplotlib threadpoolctl # VTK's wheel and ours bring them along; Slicer has neither
 for list in src/planmaps_slicer/packages/*.txt; do
     $pip install --no-compile --no-deps --only-binary=:all: -r "$list"
 done

@@ -115,7 +115,7 @@ def main(other, jobs, sizes, repeats):
 
                 rows.append({"job": job} | side_by_side(sides, words_of, out, repeats))
             harness.print_table(f"Simulated inputs: {size}", rows)
-            shutil.rmtree(scratch / size)
+            shutil.rmtree(scratch / size, ignore_errors=True)  # the twelve atlases make no such folder
 
 
 if __name__ == "__main__":

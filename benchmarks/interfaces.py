@@ -263,6 +263,7 @@ def measure(host, job, out):
     row |= {"command s": command.seconds, "Python s": fresh(lambda: timed(job.python)[0])}
     for door in ("Logic", "panel"):
         user = User(host, host.open_widget(host.modules[job.module]))
+        user.panel.add_to_database = lambda folder: None  # Slicer indexes an export later, in a thread of its own
         nodes = (job.load or read)(user, job.files)
         if door == "panel":
             job.panel(user, *nodes)

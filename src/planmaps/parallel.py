@@ -4,7 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
-from typing import TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, TypeVar
 
 from planmaps.progress import Progress
 
@@ -22,6 +25,21 @@ def threads() -> int:
     return max(1, min(cores, int(limit))) if limit.isdigit() else cores
 
 
+def _without_blas_threads() -> AbstractContextManager[Any]:
+    """Keep numpy's matrix products to the calling thread. Beside our threads, BLAS's own double a job's time.
+
+    Slicer doesn't bundle threadpoolctl, and needs none, since the process of a job starts with this limit.
+    """
+    return _thread_pools().limit(limits=1, user_api="blas") if find_spec("threadpoolctl") else nullcontext()
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def in_threads(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -33,7 +51,7 @@ def in_threads(
 
     `progress` is told how many are done, under the name `step`.
     """
-    with ThreadPoolExecutor(min(threads(), _MOST_THREADS)) as own:
+    with _without_blas_threads(), ThreadPoolExecutor(min(threads(), _MOST_THREADS)) as own:
         futures = [(executor or own).submit(function, item) for item in items]
         try:
             while futures:
