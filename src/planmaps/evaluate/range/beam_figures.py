@@ -10,7 +10,7 @@ import numpy as np
 
 from planmaps.evaluate.range.beam_path import as_met_by, cropped, field_box, irradiated, whole_box
 from planmaps.evaluate.range.map_pair import TISSUE_RSP, MapPair
-from planmaps.evaluate.range.stopping_map import add_flagged
+from planmaps.evaluate.range.stopping_map import StoppingMap, add_flagged
 from planmaps.evaluate.range.wet import upstream_box, wet_slabs
 from planmaps.io.maps import MapSink
 from planmaps.io.rt.beams import Beam
@@ -100,8 +100,8 @@ class BeamFigures:
             sink = None
         if any(part.start == part.stop for part in self._box):
             return
-        for slab in self._traced(self._box):
-            self._add(slab)
+        # Each slab is written while the next is added to the figures.
+        for slab in one_ahead(self._added()):
             if sink is not None:
                 slab.write(sink, number)
         if self._target is not None:
@@ -124,10 +124,20 @@ class BeamFigures:
             "flagged_cc": self._flagged_voxels * self._pair.grid.voxel_cm3,
         }
 
+    def _added(self) -> Iterator["_TracedSlab"]:
+        """Yield each slab of the beam's box, once it is part of the figures."""
+        for slab in self._traced(self._box):
+            self._add(slab)
+            yield slab
+
+    def _wet_slabs(self, stopping: StoppingMap, box: Box) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the WET of one map. Its thread also finds where the scan cut tissue off, which reads all of it."""
+        yield from wet_slabs(cropped(as_met_by(self._beam, stopping), box), self._beam)
+
     def _traced(self, box: Box) -> Iterator["_TracedSlab"]:
         grid = self._pair.grid.cropped(box)
         maps = [self._pair.stopping, self._pair.reference] if self._pair.compared else [self._pair.stopping]
-        traced = [one_ahead(wet_slabs(cropped(as_met_by(self._beam, each), box), self._beam)) for each in maps]
+        traced = [one_ahead(self._wet_slabs(each, box)) for each in maps]
         step = max(1, _PIECE_VOXELS // (grid.size[0] * grid.size[1]))
         for slabs in zip(*traced, strict=True):
             start, own_mm = slabs[0]
