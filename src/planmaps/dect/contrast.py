@@ -12,7 +12,7 @@ from planmaps.dect.denoise.sample import NoiseSample
 from planmaps.dect.methods.spectral import SpectralModel
 from planmaps.dect.scan.channels import ChannelPair, Channels
 from planmaps.physics.materials import TISSUES, blood_with_iodine
-from planmaps.volume.masks import grown_in_plane
+from planmaps.volume.masks import grown_in_plane, shrunk_in_plane
 
 _LEAST_MG_ML = 1.6
 """Between the 2.5 mg/ml that must be found, and the 1 mg/ml that the thyroid holds by nature."""
@@ -74,7 +74,7 @@ class IodineSearch:
         pixel_mm = stride * spacing_mm[0]
         low, high = self.pair.hu({name: channels[name][:, ::stride, ::stride].copy() for name in self.pair.names})
         like_iodine, like_bone = self._classes(low, high)
-        cores = _shrunk(like_iodine[own])
+        cores = shrunk_in_plane(like_iodine[own])  # Lone pixels and thin lines are no vessels.
         if not cores.any():
             return None
         near_steps = round(_PARTIAL_VOLUME_MM / pixel_mm)
@@ -106,11 +106,6 @@ class IodineSearch:
         like_iodine[places] = (lightest_hu < most_hu) & (densest_hu > least_hu)
         like_bone[places] = lightest_hu > _BONE_ABOVE_HU
         return like_iodine.reshape(raised.shape), like_bone.reshape(raised.shape)
-
-
-def _shrunk(mask: np.ndarray) -> np.ndarray:
-    """Return a mask without its rim in each slice, which takes away lone pixels and thin lines."""
-    return ~grown_in_plane(~mask)
 
 
 def _with_neighbours(mask: np.ndarray) -> np.ndarray:

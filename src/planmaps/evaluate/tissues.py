@@ -7,7 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from planmaps.volume.masks import body_mask, bounding_box, connected_parts, filled_in_plane, grown_in_plane
+from planmaps.volume.masks import (
+    body_mask,
+    bounding_box,
+    connected_parts,
+    filled_in_plane,
+    grown_in_plane,
+    shrunk_in_plane,
+)
 
 AIR = "air"
 FAT = "fat"
@@ -64,7 +71,7 @@ def plain_tissues(hu: np.ndarray, spacing_mm: Sequence[float]) -> dict[str, np.n
             masks[FAT] = body & (smooth > _FAT_ABOVE_HU) & (smooth < usual_hu - _FAT_BELOW_SOFT_HU)
             masks[SOFT_TISSUE] = soft & ~in_skull
             masks[BRAIN] = soft & in_skull
-    clear = {name: ~grown_in_plane(~mask) for name, mask in masks.items()}
+    clear = {name: shrunk_in_plane(mask) for name, mask in masks.items()}
     return {name: mask for name, mask in clear.items() if np.count_nonzero(mask) >= _LEAST_PIXELS}
 
 
@@ -96,7 +103,7 @@ def _is_phantom(body: np.ndarray, soft: np.ndarray, spacing_mm: Sequence[float])
     """Say whether a plane shows an ellipse with several round inserts of one size, as no part of a person does."""
     pixel_mm2 = spacing_mm[0] * spacing_mm[1]
     for plane, plane_soft in zip(body, soft, strict=True):
-        others = grown_in_plane(~grown_in_plane(~(plane & ~plane_soft)))  # without the blurred skin
+        others = grown_in_plane(shrunk_in_plane(plane & ~plane_soft))  # without the blurred skin
         parts, _ = connected_parts(others)
         part_diameters_mm = np.sqrt(4 / np.pi * np.bincount(parts[others]) * pixel_mm2)
         diameters_mm = []

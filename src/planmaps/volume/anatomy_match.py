@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planmaps.volume.grid import Grid
-from planmaps.volume.masks import body_mask, filled_in_plane, grown_in_plane
+from planmaps.volume.masks import body_mask, filled_in_plane, grown_in_plane, shrunk_in_plane
 from planmaps.volume.quantities import LARGEST_RELATIVE_VALUE
 from planmaps.volume.resample import outside, resampled
 from planmaps.volume.series import PADDING_HU, Series
@@ -162,7 +162,7 @@ def _anatomy(series: Series, values: np.ndarray) -> _Anatomy | None:
 
 def _closed(mask: np.ndarray) -> np.ndarray:
     """Closing an MR's dark skull keeps its thin scalp from being taken for a mask."""
-    return ~grown_in_plane(~grown_in_plane(mask, 3), 3)
+    return shrunk_in_plane(grown_in_plane(mask, 3), 3)
 
 
 def _bone_overlap(one: np.ndarray | None, other: np.ndarray | None, counted: np.ndarray) -> float | None:

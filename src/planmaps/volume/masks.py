@@ -66,7 +66,7 @@ def body_mask(solid: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
 def thick_parts(solid: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
     """Return a mask without what is thinner, within its slice, than any part of a body."""
     steps = int(np.ceil(THINNEST_BODY_PART_MM / 2 / min(spacing_mm[:2])))
-    cores = ~grown_in_plane(~solid, steps)
+    cores = shrunk_in_plane(solid, steps)
     return grown_in_plane(cores, steps)
 
 
@@ -92,6 +92,11 @@ def grown_in_plane(mask: np.ndarray, steps: int = 1) -> np.ndarray:
         mask[..., 1:] |= before[..., :-1]
         mask[..., :-1] |= before[..., 1:]
     return mask
+
+
+def shrunk_in_plane(mask: np.ndarray, steps: int = 1) -> np.ndarray:
+    """Return a mask without `steps` pixels of its rim in each slice. The edge of the image doesn't count as a rim."""
+    return ~grown_in_plane(~mask, steps)
 
 
 def reaching_in(marked: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from planmaps.dect.scan.channels import as_hu
 from planmaps.volume.grid import Grid
-from planmaps.volume.masks import grown_in_plane
+from planmaps.volume.masks import grown_in_plane, shrunk_in_plane
 from planmaps.volume.resample import resampled
 from planmaps.volume.series import PADDING_HU, PADDING_VALUE, Series
 
@@ -94,7 +94,7 @@ def _beyond_blank_circle(name: str, series: Series, other_name: str, other: Seri
 
     other = resampled_channel(other_name, other, grid)
     theirs = as_hu(other_name, np.concatenate([other.read(k, k + 1) for k in picked])) > _TISSUE_HU
-    lost = theirs & ~grown_in_plane(~blank, _BLURRED_RIM_PIXELS)
+    lost = theirs & shrunk_in_plane(blank, _BLURRED_RIM_PIXELS)
     gained = ours & ~theirs & ~blank  # a body that only moved gains on one side what it loses on the other
     if np.count_nonzero(lost) <= 2 * np.count_nonzero(gained) or theirs.all():
         return None

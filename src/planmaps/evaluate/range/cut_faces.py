@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from planmaps.io.rt.beams import Beam
-from planmaps.volume.masks import THINNEST_BODY_PART_MM, filled_in_plane, grown_in_plane
+from planmaps.volume.masks import THINNEST_BODY_PART_MM, filled_in_plane, grown_in_plane, shrunk_in_plane
 from planmaps.volume.series import Series
 
 Face = tuple[int, int]
@@ -106,5 +106,5 @@ class CutFaces:
             return None
         finest_mm = float(np.delete(grid.spacing_mm[::-1], axis).min())
         steps = math.ceil(THINNEST_BODY_PART_MM / 2 / finest_mm)
-        thick = grown_in_plane(~grown_in_plane(~solid, steps), steps)
+        thick = grown_in_plane(shrunk_in_plane(solid, steps), steps)
         return filled_in_plane(thick[None])[0] if thick.any() else None
