@@ -74,7 +74,7 @@ def test_the_best_generator_is_kept_not_the_last(monkeypatch):
     assert same(trained.weights, kept | toy.DESIGN.arrays())
 
 
-def test_a_collapsed_training_is_refused_long_before_its_end(monkeypatch):
+def test_a_training_that_keeps_collapsing_is_refused_long_before_its_end(monkeypatch):
     from planmaps.nets.gan.training import Training
 
     def spoil(self):
@@ -84,6 +84,48 @@ def test_a_collapsed_training_is_refused_long_before_its_end(monkeypatch):
     monkeypatch.setattr(Training, "_learn", spoil)
     with pytest.raises(PlanmapsError, match="diverged by step 2"):
         toy.train_toy(steps=8)
+
+
+def collapse_once(monkeypatch, by, at_step):
+    """Spoil the generator at one step, unless the rate has been lowered. Return the rates that the steps took."""
+    from planmaps.nets.gan.training import Training
+
+    learn, rates = Training._learn, {}
+
+    def fragile(self):
+        loss = learn(self)
+        rates.setdefault(self.step, []).append(self.optimiser.param_groups[0]["lr"])
+        if self.step == at_step and not self.setbacks:
+            self.networks.generator.offset += by
+        return loss
+
+    monkeypatch.setattr(Training, "_learn", fragile)
+    return rates
+
+
+@pytest.mark.parametrize(("by", "at_step", "found_at_step"), [(100, 1, 2), (100, 4, 5), (100, 8, 8), (np.nan, 4, 4)])
+def test_a_collapsed_training_goes_on_from_its_last_sound_state_at_half_the_rate(
+    whole, monkeypatch, by, at_step, found_at_step
+):
+    rates = collapse_once(monkeypatch, by, at_step)
+    record = toy.train_toy().record
+    assert record["setbacks"] == [found_at_step]
+    first_rate, second_rate = rates[at_step]
+    assert second_rate == first_rate / 2
+    assert record["loss"][:at_step] == whole.record["loss"][:at_step]
+    assert [row["step"] for row in record["loss"]] == list(range(9))
+    assert record["loss"][-1]["validation"] < record["loss"][0]["validation"]
+
+
+def test_a_run_killed_before_and_after_a_setback_resumes_to_the_same_weights(monkeypatch, tmp_path):
+    collapse_once(monkeypatch, by=100, at_step=4)
+    unbroken = toy.train_toy()
+    for fraction in (0.5, 0.7):  # between the two bad validations, and after going back
+        with pytest.raises(Cancelled):
+            toy.train_toy(killed_at(fraction), checkpoints=tmp_path)
+    resumed = toy.train_toy(checkpoints=tmp_path)
+    assert same(resumed.weights, unbroken.weights)
+    assert resumed.record == unbroken.record
 
 
 def test_bfloat16_is_refused_at_the_small_size():

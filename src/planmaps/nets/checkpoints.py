@@ -36,17 +36,19 @@ class Checkpoint:
         except PlanmapsError as error:
             raise DamagedFileError(f"The checkpoint {self.path} can't be read. Delete it to start again.") from error
 
-    def write(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    def write(self, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         """Replace the stored state."""
         if self.path:
             ModelFile(_HEADER | manifest, arrays).write(self.path, overwrite=True)
 
 
 def optimiser_arrays(optimiser: torch.optim.Optimizer) -> dict[str, np.ndarray]:
-    """Return an optimiser's state as plain arrays."""
+    """Return a copy of an optimiser's state as plain arrays."""
     states = optimiser.state_dict()["state"]
     return {
-        f"adam.{number}.{key}": value.cpu().numpy() for number, state in states.items() for key, value in state.items()
+        f"adam.{number}.{key}": value.cpu().numpy().copy()
+        for number, state in states.items()
+        for key, value in state.items()
     }
 
 

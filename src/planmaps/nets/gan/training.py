@@ -23,11 +23,16 @@ _VALIDATIONS = 10
 _LONGEST_INTERVAL = 500
 _RISE = 0.05  # the share of the steps over which the learning rate rises
 _LARGEST_GRADIENT = 5.0
-_COLLAPSE = 2.0  # a training that ends this much worse than it began has failed, whatever its best was
+_WORST_OVER_FIRST = 2.0  # a validation loss this many times the untrained network's is a bad one
+_WORST_OVER_BEST = 10.0  # and so is one this many times the best so far
+_MOST_SETBACKS = 3
 
 
 class Training:
     """One training of a cycle-GAN's four networks, in this process or shared among those of torchrun.
+
+    One wild step can saturate a generator's tanh, which then has no gradient to recover by. A training that has
+    collapsed in this way goes back to its last sound state, and goes on from there at half the learning rate.
 
     Args:
         task: The data, and where the generators start.
@@ -57,6 +62,8 @@ class Training:
         self.step = 0
         self.curve: list[dict[str, Any]] = []
         self.best: dict[str, np.ndarray] = {}
+        self.setbacks: list[int] = []
+        """The steps at which the training was found to have collapsed."""
 
     def run(self, progress: Progress) -> Trained:
         """Train from the start or from a checkpoint, and return the generator that validated best."""
@@ -64,6 +71,7 @@ class Training:
         stored = checkpoint.read()
         if stored:
             self._restore(stored)
+            self.setbacks = stored.manifest["setbacks"]
         else:
             self._validate(None)
         if not self.processes.agrees(self.step):
@@ -72,29 +80,33 @@ class Training:
         steps = self.recipe.steps
         recent = []
         interval = min(math.ceil(steps / _VALIDATIONS), _LONGEST_INTERVAL)
+        sound = self._state()
         while self.step < steps:
             progress(self.step / steps, f"Training on {self.processes.device.type}, step {self.step + 1} of {steps}")
             self.step += 1
             recent.append(self._learn())
-            if self.step % interval == 0 or self.step == steps:
-                self._validate(float(np.mean(recent)))
-                recent = []
-                if min(row["validation"] for row in self.curve[-2:]) > _COLLAPSE * self.curve[0]["validation"]:
-                    raise self._diverged()  # a saturated tanh never recovers, so the remaining steps would be wasted
-                if self.processes.rank == 0:
-                    checkpoint.write(*self._state())
-        if self.curve[-1]["validation"] > _COLLAPSE * self.curve[0]["validation"]:
-            raise self._diverged()
+            if self.step % interval and self.step < steps:
+                continue
+            self._validate(float(np.mean(recent)))
+            recent = []
+            if self._has_collapsed():
+                self._go_back(sound)
+            elif not self._is_bad(self.curve[-1]):
+                sound = self._state()
+            if self.processes.rank == 0:
+                checkpoint.write(sound.manifest | {"setbacks": self.setbacks}, sound.arrays)
         best_step = min(self.curve, key=lambda row: row["validation"])["step"]
         where = {"device": self.processes.device.type, "processes": self.processes.size, "mixed_precision": self.mixed}
-        return Trained(self.best | self.recipe.design.arrays(), {"loss": self.curve, "best_step": best_step, **where})
+        record = {"loss": self.curve, "best_step": best_step, "setbacks": self.setbacks, **where}
+        return Trained(self.best | self.recipe.design.arrays(), record)
 
     def _learn(self) -> float:
         """Take one step of all four networks, and return the paired loss."""
         recipe = self.recipe
         done = (self.step - 0.5) / recipe.steps
+        highest_rate = recipe.learning_rate / 2 ** len(self.setbacks)
         for group in self.optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * min(done / _RISE, math.cos(done * math.pi / 2))
+            group["lr"] = highest_rate * min(done / _RISE, math.cos(done * math.pi / 2))
         keys = [
             (self.options.seed, self.step, n) for n in range(self.processes.rank, recipe.batch, self.processes.size)
         ]
@@ -133,15 +145,29 @@ class Training:
                 ]
                 losses.append(float(self.networks.losses(batch, self.options, self.recipe.unit, Terms.FORWARD).paired))
         loss = float(np.mean(losses))
-        if not math.isfinite(loss + (training_loss or 0)):
-            raise self._diverged()
         if all(loss < row["validation"] for row in self.curve):
             self.best = weights_of(self.networks.generator)
         self.curve.append({"step": self.step, "training": training_loss, "validation": loss})
 
-    def _diverged(self) -> PlanmapsError:
-        rate = self.recipe.learning_rate
-        return PlanmapsError(f"The training had diverged by step {self.step}. Set learning_rate below {rate:g}.")
+    def _has_collapsed(self) -> bool:
+        """Tell whether the losses are past recovery. One bad validation may pass by itself, unless it is the last."""
+        before, latest = self.curve[-2:]
+        if not math.isfinite(latest["validation"] + latest["training"]):
+            return True
+        return self._is_bad(latest) and (self._is_bad(before) or self.step == self.recipe.steps)
+
+    def _is_bad(self, row: dict[str, Any]) -> bool:
+        """Tell whether a row of the curve has a validation loss far above the first or the best."""
+        losses = [other["validation"] for other in self.curve]
+        return bool(row["validation"] > min(_WORST_OVER_FIRST * losses[0], _WORST_OVER_BEST * min(losses)))
+
+    def _go_back(self, sound: ModelFile) -> None:
+        """Return to a sound state, to go on at half the rate. Refuse a training that has collapsed too often."""
+        if len(self.setbacks) == _MOST_SETBACKS:
+            rate = self.recipe.learning_rate / 2**_MOST_SETBACKS
+            raise PlanmapsError(f"The training had diverged by step {self.step}. Set learning_rate below {rate:g}.")
+        self.setbacks.append(self.step)
+        self._restore(sound)
 
     def _identity(self) -> ModelFile:
         """Return all that the result depends on."""
@@ -149,14 +175,15 @@ class Training:
         manifest = {"settings": settings, "recipe": asdict(self.recipe), "data": self.task.data_digest}
         return ModelFile(manifest | {"mixed": self.mixed}, asdict(self.task.start))
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _state(self) -> ModelFile:
+        """Return a copy of all that the next step depends on, except the setbacks."""
         arrays = weights_of(self.networks, "networks.") | optimiser_arrays(self.optimiser)
         arrays |= {f"best.{name}": array for name, array in self.best.items()}
-        return {"step": self.step, "loss": self.curve, "scaler": self.scaler.state_dict()}, arrays
+        return ModelFile({"step": self.step, "loss": list(self.curve), "scaler": self.scaler.state_dict()}, arrays)
 
     def _restore(self, stored: ModelFile) -> None:
         self.step = stored.manifest["step"]
-        self.curve = stored.manifest["loss"]
+        self.curve = list(stored.manifest["loss"])
         self.scaler.load_state_dict(stored.manifest["scaler"])
         load_weights(self.networks, stored.arrays, "networks.")
         load_optimiser(self.optimiser, stored.arrays)
