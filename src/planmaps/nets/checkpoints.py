@@ -36,7 +36,7 @@ class Checkpoint:
         except PlanmapsError as error:
             raise DamagedFileError(f"The checkpoint {self.path} can't be read. Delete it to start again.") from error
 
-    def write(self, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    def write(self, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         """Replace the stored state."""
         if self.path:
             ModelFile(_HEADER | manifest, arrays).write(self.path, overwrite=True)
