@@ -95,6 +95,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--groups", type=int, default=FOLDS, choices=range(1, FOLDS + 1), help="run only the first N")
-    parser.add_argument("--precision", default="auto", help="bfloat16 is four times as fast on a CPU that has it")
+    parser.add_argument("--precision", default="auto", help="bfloat16 is faster on a CPU that has it")
     arguments = parser.parse_args()
     main(arguments.folder, arguments.groups, arguments.precision)
